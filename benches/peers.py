@@ -13,47 +13,23 @@ import os
 import re
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+
+from turns import Match, output, results
 
 LARGE = 4 << 20
 GPU_LARGE = 256 << 20
 TWO_RANKS = ["mpirun", "-n", "2"]
-LEAST_RATE_RATIO = 0.95
-MOST_TIME_RATIO = 1.1
 
 
-@dataclass
-class Match:
-    name: str
-    unit: str
-    ours: Callable[[], float]
-    theirs: Callable[[], float]
-
-    def meets_target(self, ratio: float) -> bool:
-        return ratio <= MOST_TIME_RATIO if self.unit == "us" else ratio >= LEAST_RATE_RATIO
-
-
-def output(*command: object, allowed: tuple[int, ...] = (0,)) -> str:
-    done = subprocess.run([str(word) for word in command], check=False, capture_output=True, text=True)
-    if done.returncode not in allowed:
-        sys.exit(f"{' '.join(done.args)} exited with {done.returncode}:\n{done.stderr}")
-    return done.stdout
-
-
-def results(*command: object) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        return dict(json.loads(output(*command, "--json", "--out", f"{folder}/run", allowed=(0, 1))))
-
-
-def median_value(record: dict[str, Any], suite: str) -> float:
-    values = [entry["value"] for entry in record["measurements"] if entry["suite"] == suite and entry["value"]]
-    return float(statistics.median(values))
+def median_value(suite: str, *command: object) -> float:
+    # A verdict of `fail` is exit 1, and its figures still count.
+    measurements = results(*command, allowed=(0, 1))["measurements"]
+    return float(statistics.median(each["value"] for each in measurements if each["suite"] == suite and each["value"]))
 
 
 def cell(log: str, size: int, column: int) -> float:
@@ -70,7 +46,7 @@ def netpipe(program: str) -> float:
 
 def host_matches(binary: Path) -> list[Match]:
     def ours(suite: str) -> Callable[[], float]:
-        return lambda: median_value(results(*TWO_RANKS, binary, suite, "--backend", "host"), suite)
+        return lambda: median_value(suite, *TWO_RANKS, binary, suite, "--backend", "host")
 
     def osu(program: str, size: int, *options: object) -> float:
         return cell(output(*TWO_RANKS, program, *options), size, 1)
@@ -90,21 +66,21 @@ def host_matches(binary: Path) -> list[Match]:
         "NPopenmpi": Match("p2p, 4 MiB, NetPIPE streaming", "GB/s", ours("p2p"), lambda: netpipe("NPopenmpi")),
     }
     matches = [match for program, match in on_path.items() if is_found(program)]
-    if has_module("mpi4py"):
+    if find_spec("mpi4py"):
         matches.append(Match("p2p, 4 MiB, mpi4py ping-pong", "GB/s", ours("p2p"), mpi4py))
     return matches
 
 
 def gpu_matches(binary: Path, gpus: int) -> list[Match]:
     def ours(suite: str, *arguments: object) -> Callable[[], float]:
-        return lambda: median_value(results(binary, *arguments), suite)
+        return lambda: median_value(suite, binary, *arguments)
 
     def imported(suite: str, *command: object) -> Callable[[], float]:
         def measure() -> float:
             with tempfile.NamedTemporaryFile("w") as log:
                 log.write(output(*command))
                 log.flush()
-                return median_value(results(binary, "import", log.name), suite)
+                return median_value(suite, binary, "import", log.name)
 
         return measure
 
@@ -136,7 +112,7 @@ def gpu_matches(binary: Path, gpus: int) -> list[Match]:
         ),
     }
     matches = [match for program, match in on_path.items() if gpus > 1 and is_found(program)]
-    if has_module("torch"):
+    if find_spec("torch"):
         matches.append(Match("gemm, BF16 4096, PyTorch", "TFLOP/s", ours("gemm", "gemm", "--ranks", 1, *gemm), pytorch))
     return matches
 
@@ -146,29 +122,6 @@ def is_found(program: str) -> bool:
     if not found:
         print(f"not on PATH: {program}")
     return found
-
-
-def has_module(name: str) -> bool:
-    probe = f"import importlib.util as u, sys; sys.exit(u.find_spec({name!r}) is None)"
-    return subprocess.run([sys.executable, "-c", probe], check=False).returncode == 0
-
-
-def play(match: Match, rounds: int) -> bool:
-    own, theirs = [], []
-    for turn in range(2 * rounds):
-        # A B B A, so that neither side always runs first.
-        if turn % 4 in (0, 3):
-            own.append(match.ours())
-        else:
-            theirs.append(match.theirs())
-    ratios = [a / b for a, b in zip(own, theirs, strict=True)]
-    ratio = statistics.median(ratios)
-    print(
-        f"{match.name:36} {statistics.median(own):7.3g} against {statistics.median(theirs):7.3g} {match.unit:7} "
-        f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f}){'' if match.meets_target(ratio) else '  MISSED'}",
-        flush=True,
-    )
-    return match.meets_target(ratio)
 
 
 def main() -> int:
@@ -181,7 +134,7 @@ def main() -> int:
     binary = options.binary.resolve()
     plan = json.loads(output(binary, "p2p", "--dry-run", "--json"))
     matches = host_matches(binary) + ([] if plan["backend"] == "host" else gpu_matches(binary, len(plan["devices"])))
-    outcomes = [play(match, options.rounds) for match in matches if re.search(options.only, match.name)]
+    outcomes = [match.play(options.rounds) for match in matches if re.search(options.only, match.name)]
     return 0 if all(outcomes) else 1
 
 

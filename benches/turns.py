@@ -1,0 +1,55 @@
+"""Sets a figure of collbench's against a peer's. The two take turns, so that a machine's drift hits both."""
+
+from __future__ import annotations
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+LEAST_RATE_RATIO = 0.95
+MOST_TIME_RATIO = 1.1
+
+
+@dataclass
+class Match:
+    name: str
+    unit: str
+    ours: Callable[[], float]
+    theirs: Callable[[], float]
+
+    def play(self, rounds: int) -> bool:
+        """Prints the median ratio, and tells whether it meets the target."""
+        own, theirs = [], []
+        for turn in range(2 * rounds):
+            # A B B A, so that neither side always runs first.
+            if turn % 4 in (0, 3):
+                own.append(self.ours())
+            else:
+                theirs.append(self.theirs())
+        ratios = [a / b for a, b in zip(own, theirs, strict=True)]
+        ratio = statistics.median(ratios)
+        met = ratio <= MOST_TIME_RATIO if self.unit == "us" else ratio >= LEAST_RATE_RATIO
+        print(
+            f"{self.name:36} {statistics.median(own):7.3g} against {statistics.median(theirs):7.3g} {self.unit:7} "
+            f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f}){'' if met else '  MISSED'}",
+            flush=True,
+        )
+        return met
+
+
+def output(*command: object, allowed: tuple[int, ...] = (0,)) -> str:
+    done = subprocess.run([str(word) for word in command], check=False, capture_output=True, text=True)
+    if done.returncode not in allowed:
+        sys.exit(f"{' '.join(done.args)} exited with {done.returncode}:\n{done.stderr}")
+    return done.stdout
+
+
+def results(*command: object, allowed: tuple[int, ...] = (0,)) -> dict[str, Any]:
+    """The record that a collbench command writes."""
+    with tempfile.TemporaryDirectory() as folder:
+        return dict(json.loads(output(*command, "--json", "--out", f"{folder}/run", allowed=allowed)))
