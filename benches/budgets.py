@@ -33,13 +33,15 @@ class Run:
 def run(*command: object) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         words = [str(word) for word in (*command, "--out", f"{folder}/run")]
+        errors = Path(folder, "stderr")
         start = time.monotonic()
-        process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        with errors.open("w") as file:
+            process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=file)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode not in (0, 1):
-            sys.exit(f"{' '.join(words)} exited with {process.returncode}")
+            sys.exit(f"{' '.join(words)} exited with {process.returncode}:\n{errors.read_text()}")
         # A child's peak counts what its parent held when it forked, so a huge record is not read in here.
         with Path(folder, "run/results.json").open() as file:
             head = file.read(8 * MIB)

@@ -134,7 +134,10 @@ def main() -> int:
     binary = options.binary.resolve()
     plan = json.loads(output(binary, "p2p", "--dry-run", "--json"))
     matches = host_matches(binary) + ([] if plan["backend"] == "host" else gpu_matches(binary, len(plan["devices"])))
-    outcomes = [match.play(options.rounds) for match in matches if re.search(options.only, match.name)]
+    chosen = [match for match in matches if re.search(options.only, match.name)]
+    if options.only and not chosen:
+        parser.error(f"--only {options.only} matches no peer that was found")
+    outcomes = [match.play(options.rounds) for match in chosen]
     return 0 if all(outcomes) else 1
 
 
