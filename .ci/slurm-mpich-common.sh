@@ -1,13 +1,17 @@
 # shellcheck shell=bash
 # What .ci/slurm and .ci/mpich share. Sourced from the repository's root.
 
+# shellcheck disable=SC2034 # used by the scripts that source this one
+repository=$PWD
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+
 # Sizes at which the test double runs the default suites in seconds.
 # shellcheck disable=SC2034 # used by the scripts that source this one
 small_rocm_job=(--backend rocm --size 64K --memory-size 64K --shape 32x32x32 --search 0)
 
 # Builds the test double, points collbench at it, and moves to an empty folder.
 prepare_runs() {
-    export ROCM_PATH=$PWD/target/tmp/double
+    export ROCM_PATH=$target/tmp/double
     make -s -j2 -C tests/double OUT="$ROCM_PATH"
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
