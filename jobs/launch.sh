@@ -40,7 +40,9 @@ launch() {
         if [[ $(mpirun --version 2>&1) == *"Open MPI"* ]]; then
             for name in $(compgen -e); do
                 case $name in
-                    NCCL_* | RCCL_* | HSA_* | ROCM_PATH | CUDA_PATH | LD_LIBRARY_PATH) options+=(-x "$name") ;;
+                    NCCL_* | RCCL_* | HSA_* | ROCM_PATH | CUDA_PATH | LD_LIBRARY_PATH | COLLBENCH_[RN]CCL_DIR)
+                        options+=(-x "$name")
+                        ;;
                 esac
             done
         fi
