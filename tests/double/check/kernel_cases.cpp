@@ -4,7 +4,7 @@
 namespace kernel_cases {
 
 constexpr char kSource[] = R"(
-typedef int pair __attribute__((ext_vector_type(2)));
+typedef int pair __attribute__((vector_size(8)));
 extern "C" __global__ void __launch_bounds__(2) add(pair* values, unsigned long long count, int amount) {
     for (size_t at = blockIdx.x * blockDim.x + threadIdx.x; at < count; at += gridDim.x * blockDim.x)
         __builtin_nontemporal_store(values[at] + amount, values + at);

@@ -28,8 +28,8 @@ struct Rule {
     bool matches(const CallFacts& facts) const {
         return fnmatch(function.c_str(), current_call(), 0) == 0 && fnmatch(kernel.c_str(), facts.kernel, 0) == 0 &&
                (card == kAnyCard || card == chosen_card()) && (peer == kAnyCard || peer == facts.peer) &&
-               (solution == kAnySolution || solution == facts.solution) &&
-               facts.bytes >= min_bytes && facts.bytes <= max_bytes;
+               (solution == kAnySolution || solution == facts.solution) && facts.bytes >= min_bytes &&
+               facts.bytes <= max_bytes;
     }
 };
 

@@ -53,23 +53,12 @@ extern "C" {
 
 int hipMalloc(void** pointer, size_t bytes) { return allocating_call(__func__, pointer, bytes, current_card); }
 
-int hipExtMallocWithFlags(void** pointer, size_t bytes, unsigned) {
-    return allocating_call(__func__, pointer, bytes, current_card);
-}
-
 int hipHostMalloc(void** pointer, size_t bytes, unsigned) {
     return allocating_call(__func__, pointer, bytes, [] { return kHost; });
 }
 
 int hipHostRegister(void* pointer, size_t bytes, unsigned) {
     return call(__func__, [&] { register_memory(pointer, bytes); });
-}
-
-int hipHostGetDevicePointer(void** device, void* host, unsigned flags) {
-    return call(__func__, [&] {
-        require(flags == 0 && reach_mapped(host, 1).card() == kHost, "needs pinned host memory and flags 0");
-        out(device) = host;
-    });
 }
 
 int hipFree(void* pointer) { return freeing_call(__func__, pointer, Origin::Device); }

@@ -1,15 +1,12 @@
 // Streams and events.
 #include "core/stream.hpp"
 
-#include <unistd.h>
-
 #include "hip/status.hpp"
 
 namespace fake::hip {
 namespace {
 
 constexpr unsigned kNonBlocking = 1, kNoTiming = 2;
-constexpr useconds_t kWaitValueSleep = 200;
 
 struct Event : Object {
     static constexpr const char* kKind = "event";
@@ -18,39 +15,16 @@ struct Event : Object {
     Mark mark;
 };
 
-int stream_creating_call(const char* name, Handle* stream, unsigned flags) {
-    return call(name, [&] {
-        require(flags <= kNonBlocking, "unknown stream flags");
-        out(stream) = publish(Stream::open(current_card(), flags != kNonBlocking));
-    });
-}
-
-int event_creating_call(const char* name, Handle* handle, unsigned flags) {
-    return call(name, [&] {
-        const auto event = std::make_shared<Event>();
-        event->card = current_card();
-        event->timed = !(flags & kNoTiming);
-        out(handle) = publish(event);
-    });
-}
-
-bool condition_holds(unsigned condition, uint32_t word, uint32_t value, uint32_t mask) {
-    enum { kAtLeast, kEqual, kAnd };
-    switch (condition) {
-        case kAtLeast: return (word & mask) >= value;
-        case kEqual: return (word & mask) == value;
-        case kAnd: return word & mask & value;
-        default: return ~((word & mask) | (value & mask)) & mask;
-    }
-}
-
 }  // namespace
 
 extern "C" {
 
-int hipStreamCreate(Handle* stream) { return stream_creating_call(__func__, stream, 0); }
-
-int hipStreamCreateWithFlags(Handle* stream, unsigned flags) { return stream_creating_call(__func__, stream, flags); }
+int hipStreamCreateWithFlags(Handle* stream, unsigned flags) {
+    return call(__func__, [&] {
+        require(flags <= kNonBlocking, "unknown stream flags");
+        out(stream) = publish(Stream::open(current_card(), flags != kNonBlocking));
+    });
+}
 
 int hipStreamDestroy(Handle stream) {
     return call(__func__, [&] {
@@ -72,37 +46,14 @@ int hipStreamSynchronize(Handle handle) {
     });
 }
 
-int hipDeviceSynchronize() {
-    return call(__func__, [] {
-        const auto streams = streams_of(current_card());
-        for (const auto& stream : streams) stream->start(stream->end());
-        for (const auto& stream : streams) stream->synchronize(stream->end());
-    });
-}
-
-int hipStreamWaitEvent(Handle stream, Handle event_handle, unsigned flags) {
+int hipEventCreateWithFlags(Handle* handle, unsigned flags) {
     return call(__func__, [&] {
-        const Event event = *find<Event>(event_handle);
-        require(flags == 0, "flags must be 0");
-        require(bool(event.stream), "the event was never recorded, so this would wait for nothing");
-        stream_for_work(stream)->submit({0, [event] { event.stream->await(event.mark); }}, event.mark.time);
+        const auto event = std::make_shared<Event>();
+        event->card = current_card();
+        event->timed = !(flags & kNoTiming);
+        out(handle) = publish(event);
     });
 }
-
-int hipStreamWaitValue32(Handle stream, void* pointer, uint32_t value, unsigned condition, uint32_t mask) {
-    return call(__func__, [&] {
-        const auto run = [=, word = reach_mapped(pointer, sizeof value)] {
-            const auto* address = reinterpret_cast<uint32_t*>(word.data);
-            while (!condition_holds(condition, __atomic_load_n(address, __ATOMIC_ACQUIRE), value, mask))
-                usleep(kWaitValueSleep);
-        };
-        stream_for_work(stream)->submit({0, run});
-    });
-}
-
-int hipEventCreate(Handle* event) { return event_creating_call(__func__, event, 0); }
-
-int hipEventCreateWithFlags(Handle* event, unsigned flags) { return event_creating_call(__func__, event, flags); }
 
 int hipEventDestroy(Handle event) {
     return call(__func__, [&] { destroy<Event>(event); });
@@ -120,12 +71,6 @@ int hipEventQuery(Handle handle) {
     return call(__func__, [&] {
         const auto event = find<Event>(handle);
         if (event->stream && !event->stream->poll(event->mark)) throw Failure{kNotReady};
-    });
-}
-
-int hipEventSynchronize(Handle handle) {
-    return call(__func__, [&] {
-        if (const auto event = find<Event>(handle); event->stream) event->stream->synchronize(event->mark);
     });
 }
 

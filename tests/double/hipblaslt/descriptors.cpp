@@ -16,12 +16,6 @@ struct Value {
         require(data && bytes == sizeof field, "the attribute's value has the wrong size");
         memcpy(&field, data, sizeof field);
     }
-
-    void require_zero(const char* why) const {
-        int32_t value;
-        store(value);
-        require(value == 0, why);
-    }
 };
 
 [[noreturn]] void unknown_attribute(int attribute) {
@@ -32,11 +26,6 @@ void set(Layout& layout, int attribute, Value value) {
     switch (attribute) {
         case 0: return value.store(layout.batches);
         case 1: return value.store(layout.batch_stride);
-        case 2: return value.store(layout.type);
-        case 3: return value.require_zero("the double knows only column-major order");
-        case 4: return value.store(layout.rows);
-        case 5: return value.store(layout.columns);
-        case 6: return value.store(layout.leading);
         default: unknown_attribute(attribute);
     }
 }
@@ -48,9 +37,6 @@ void set(Description& description, int attribute, Value value) {
         case 2: return value.store(description.epilogue);
         case 3: return value.store(description.bias);
         case 4: return value.store(description.bias_type);
-        case 5: return value.store(description.scale_a);
-        case 6: return value.store(description.scale_b);
-        case 13: return value.require_zero("the double takes alpha and beta only from the host");
         default: unknown_attribute(attribute);
     }
 }

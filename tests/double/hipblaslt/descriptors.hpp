@@ -29,7 +29,7 @@ struct Layout : Object {
 struct Description : Object {
     static constexpr const char* kKind = "matmul description";
     int32_t compute, scale, operation_a = kAsIs, operation_b = kAsIs, epilogue = kPlain, bias_type = kUnset;
-    const void *bias = nullptr, *scale_a = nullptr, *scale_b = nullptr;
+    const void* bias = nullptr;
 };
 
 struct Preference : Object {

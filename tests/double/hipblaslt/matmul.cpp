@@ -35,8 +35,6 @@ Span operand(const void* pointer, size_t bytes) {
     return span;
 }
 
-Span optional_scale(const void* pointer) { return operand(pointer, pointer ? sizeof(float) : 0); }
-
 Span bias(const Problem& problem) {
     if (!(problem.description.epilogue & kBias)) return {};
     return operand(problem.description.bias, problem.m * element_bytes(problem.bias_type()));
@@ -85,8 +83,6 @@ int hipblasLtMatmul(Handle library, Handle description, const void* alpha, const
                                 operand(c, scalar(problem, beta) == 0 ? 0 : extent_bytes(problem.c)),
                                 operand(d, extent_bytes(problem.d)),
                                 bias(problem),
-                                optional_scale(problem.description.scale_a),
-                                optional_scale(problem.description.scale_b),
                                 operand(workspace, workspace_bytes)};
         const Fault fault = inject({operands.d.bytes, kHost, "", solution});
         stream->submit({problem.duration(solution, stream->card),

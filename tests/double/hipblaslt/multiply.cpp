@@ -57,15 +57,12 @@ double activate(int epilogue, double value) {
     return value;
 }
 
-double scale_in(const Span& scale) { return scale.data ? load<float>(scale.data, 0) : 1; }
-
 // Writes one batch of D to `result`, without padding.
 template <class Sum>
 void multiply_batch(const Problem& problem, const Operands& operands, int batch, char* result) {
     const size_t m = problem.m, k = problem.k;
     const auto a = unpack<Sum>(problem.a, problem.description.operation_a, operands.a.data, batch);
     const auto b = unpack<Sum>(problem.b, problem.description.operation_b, operands.b.data, batch);
-    const double alpha = operands.alpha * scale_in(operands.scale_a) * scale_in(operands.scale_b);
     const int bias_type = operands.bias.data ? problem.bias_type() : kUnset;
     for (size_t column = 0; column < problem.n; column++) {
         std::vector<Sum> sums(m);
@@ -75,7 +72,7 @@ void multiply_batch(const Problem& problem, const Operands& operands, int batch,
         }
         const size_t c_column = batch * problem.c.batch_stride + column * problem.c.leading;
         for (size_t row = 0; row < m; row++) {
-            double value = alpha * sums[row];
+            double value = operands.alpha * sums[row];
             if (operands.c.data)
                 value += operands.beta * decode<double>(problem.c.type, operands.c.data, c_column + row);
             if (operands.bias.data) value += decode<double>(bias_type, operands.bias.data, row);
@@ -92,8 +89,7 @@ std::vector<size_t> fingerprint(const Problem& problem, const Operands& operands
         for (const size_t part : {layout->rows, layout->columns, size_t(layout->leading), size_t(layout->batches),
                                   size_t(layout->batch_stride)})
             parts.push_back(part);
-    for (const Span* input :
-         {&operands.a, &operands.b, &operands.c, &operands.bias, &operands.scale_a, &operands.scale_b})
+    for (const Span* input : {&operands.a, &operands.b, &operands.c, &operands.bias})
         parts.push_back(std::hash<std::string_view>{}({input->data, input->bytes}));
     return parts;
 }

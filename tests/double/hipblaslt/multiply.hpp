@@ -8,7 +8,7 @@ namespace fake::blaslt {
 // An empty span stands for an operand that is not used.
 struct Operands {
     double alpha, beta;
-    Span a, b, c, d, bias, scale_a, scale_b, workspace;
+    Span a, b, c, d, bias, workspace;
 };
 
 void multiply(const Problem& problem, const Operands& operands, bool skip_last_tile);

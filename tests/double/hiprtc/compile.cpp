@@ -10,6 +10,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <vector>
 
 #include "hiprtc/image.hpp"
 
@@ -23,8 +24,6 @@ extern "C" [[gnu::visibility("hidden")]] const char double_shim_text[];
 
 namespace fake::hiprtc {
 namespace {
-
-using Words = std::vector<std::string>;
 
 constexpr char kKernelMark[] = "__attribute__((__used__))";
 
@@ -55,9 +54,8 @@ std::string cache_folder() {
     return folder;
 }
 
-bool run_compiler(Words words, const Words& definitions, const std::string& log) {
+bool run_compiler(std::vector<std::string> words, const std::string& log) {
     words.insert(words.begin(), {"c++", "-std=c++17"});
-    words.insert(words.end(), definitions.begin(), definitions.end());
     std::vector<char*> arguments;
     for (std::string& word : words) arguments.push_back(word.data());
     arguments.push_back(nullptr);
@@ -88,42 +86,26 @@ std::string entries(const std::string& preprocessed) {
     return text;
 }
 
-// Rewrites `typedef T name __attribute__((ext_vector_type(N)))`, which only clang knows, with vector_size.
-std::string with_portable_vectors(std::string source) {
-    const std::string attribute = "ext_vector_type(", keyword = "typedef";
-    for (size_t at; (at = source.find(attribute)) != std::string::npos;) {
-        const size_t declaration = source.rfind(keyword, at);
-        if (declaration == std::string::npos) break;
-        const size_t type = declaration + keyword.size();
-        const size_t name_end = source.find_last_not_of(' ', source.rfind("__attribute__", at) - 1);
-        const std::string element = source.substr(type, source.rfind(' ', name_end) - type);
-        source.replace(at, attribute.size(), "vector_size(sizeof(" + element + ") * ");
-    }
-    return source;
-}
-
-void build(const std::string& stem, const std::string& source, const Words& definitions) {
+void build(const std::string& stem, const std::string& source) {
     const std::string input = stem + ".cpp", preprocessed = stem + ".ii", log = stem + ".log", built = stem + ".new";
     write_file(input, source);
-    if (!run_compiler({"-E", "-P", input, "-o", preprocessed}, definitions, log)) return;
+    if (!run_compiler({"-E", "-P", input, "-o", preprocessed}, log)) return;
     write_file(input, source + entries(read_file(preprocessed)));
     if (run_compiler({"-O2", "-march=native", "-fno-strict-aliasing", "-fPIC", "-fvisibility=hidden", "-shared", input,
                       "-o", built},
-                     definitions, log))
+                     log))
         rename(built.c_str(), (stem + ".so").c_str());
 }
 
 }  // namespace
 
-Compiled compile(const std::string& source, const Words& definitions) {
-    const std::string whole = double_shim_text + ("#line 1 \"kernel\"\n" + with_portable_vectors(source));
-    std::string key = whole;
-    for (const std::string& definition : definitions) key += '\n' + definition;
-    const std::string stem = cache_folder() + "/" + std::to_string(std::hash<std::string>{}(key));
+Compiled compile(const std::string& source) {
+    const std::string whole = double_shim_text + ("#line 1 \"kernel\"\n" + source);
+    const std::string stem = cache_folder() + "/" + std::to_string(std::hash<std::string>{}(whole));
 
     const int lock = open((stem + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     while (flock(lock, LOCK_EX) != 0 && errno == EINTR) continue;
-    if (access((stem + ".so").c_str(), R_OK) != 0) build(stem, whole, definitions);
+    if (access((stem + ".so").c_str(), R_OK) != 0) build(stem, whole);
     const Compiled compiled{read_file(stem + ".so"), read_file(stem + ".log")};
     close(lock);
     return compiled;

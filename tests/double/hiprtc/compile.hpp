@@ -1,7 +1,6 @@
 // Compiles kernel source for the host, once for all processes.
 #pragma once
 #include <string>
-#include <vector>
 
 namespace fake::hiprtc {
 
@@ -10,7 +9,6 @@ struct Compiled {
     std::string log;
 };
 
-// `definitions` are -D options.
-Compiled compile(const std::string& source, const std::vector<std::string>& definitions);
+Compiled compile(const std::string& source);
 
 }  // namespace fake::hiprtc

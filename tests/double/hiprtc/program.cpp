@@ -10,7 +10,7 @@
 namespace fake::hiprtc {
 namespace {
 
-constexpr int kInvalidInput = 3, kInvalidProgram = 4, kInvalidOption = 5, kCompilation = 6, kInternal = 11;
+constexpr int kInvalidInput = 3, kInvalidProgram = 4, kCompilation = 6, kInternal = 11;
 constexpr Statuses kStatuses{kInternal,
                              [](Misuse misuse) { return misuse == Misuse::Handle ? kInvalidProgram : kInvalidInput; }};
 
@@ -26,14 +26,11 @@ bool starts_with(const std::string& text, const char* prefix) { return text.rfin
 void compile_program(Program& program, const std::vector<std::string>& options) {
     ImageHeader header = {};
     std::string arch = machine().arch;
-    std::vector<std::string> definitions;
     for (const std::string& option : options) {
-        if (starts_with(option, "--offload-arch=") || starts_with(option, "--gpu-architecture="))
-            arch = option.substr(option.find('=') + 1);
-        else if (starts_with(option, "-D")) definitions.push_back(option);
-        else if (!starts_with(option, "-")) throw Failure{kInvalidOption};
+        require(starts_with(option, "--offload-arch="), "the double takes no option but --offload-arch");
+        arch = option.substr(option.find('=') + 1);
     }
-    const Compiled compiled = compile(program.source, definitions);
+    const Compiled compiled = compile(program.source);
     program.log = compiled.log;
     if (compiled.library.empty()) throw Failure{kCompilation};
     strcpy(header.magic, kImageMagic);
@@ -46,19 +43,11 @@ void compile_program(Program& program, const std::vector<std::string>& options) 
 
 extern "C" {
 
-int hiprtcVersion(int* major, int* minor) {
-    return call(__func__, [&] {
-        out(major) = 9;
-        out(minor) = 0;
-    });
-}
-
 const char* hiprtcGetErrorString(int status) {
     switch (status) {
         case 0: return "HIPRTC_SUCCESS";
         case kInvalidInput: return "HIPRTC_ERROR_INVALID_INPUT";
         case kInvalidProgram: return "HIPRTC_ERROR_INVALID_PROGRAM";
-        case kInvalidOption: return "HIPRTC_ERROR_INVALID_OPTION";
         case kCompilation: return "HIPRTC_ERROR_COMPILATION";
         default: return "HIPRTC_ERROR_INTERNAL_ERROR";
     }

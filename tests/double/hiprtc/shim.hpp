@@ -19,30 +19,8 @@
 
 using size_t = decltype(sizeof 0);
 
-#define DOUBLE_VECTORS(name, type)                                   \
-    struct alignas(2 * sizeof(type)) name##2 { type x, y; };         \
-    struct alignas(4 * sizeof(type)) name##4 { type x, y, z, w; };   \
-    inline name##2 make_##name##2(type x, type y) { return {x, y}; } \
-    inline name##4 make_##name##4(type x, type y, type z, type w) { return {x, y, z, w}; }
-DOUBLE_VECTORS(int, int)
-DOUBLE_VECTORS(uint, unsigned)
-DOUBLE_VECTORS(float, float)
-DOUBLE_VECTORS(ulonglong, unsigned long long)
-
 // Each loaded module is a private copy that runs one launch at a time, so plain variables will do.
 static fake::Extent threadIdx, blockIdx, blockDim, gridDim;
-
-template <class T>
-T atomicAdd(T* address, decltype(+*address) value) {
-    return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
-}
-
-template <class T>
-T atomicMin(T* address, decltype(+*address) value) {
-    const T old = *address;
-    if (value < old) *address = value;
-    return old;
-}
 
 namespace fake {
 

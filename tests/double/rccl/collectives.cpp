@@ -50,18 +50,15 @@ struct Share {
                [&](size_t at, const char* block, size_t bytes) { memcpy(output + at, block, bytes); });
     }
 
-    void gather_from(size_t offset) const {
-        for (int rank = 0; output && rank < comm.size; rank++)
-            offer(rank).send.read(offset, output + rank * chunk, chunk);
+    void gather() const {
+        for (int rank = 0; rank < comm.size; rank++) offer(rank).send.read(0, output + rank * chunk, chunk);
     }
-    void gather() const { gather_from(0); }
-    void transpose() const { gather_from(comm.rank * chunk); }
+
     void broadcast() const { offer(call.root).send.read(0, output, chunk); }
-    void scatter() const { offer(call.root).send.read(comm.rank * chunk, output, chunk); }
 };
 
 // How many chunks a buffer holds.
-enum Length { kOne, kAll, kOneAtRoot, kAllAtRoot };
+enum Length { kOne, kAll, kOneAtRoot };
 
 struct Collective {
     Length send, receive;
@@ -69,18 +66,16 @@ struct Collective {
     // Each link carries a chunk this many times for each other rank, or if 0, once in all; an all-reduce, a slice.
     int ring_passes;
 
-    bool rooted() const { return send >= kOneAtRoot || receive >= kOneAtRoot; }
+    bool rooted() const { return send == kOneAtRoot || receive == kOneAtRoot; }
 };
 
 constexpr Collective kAllReduce{kOne, kOne, &Share::reduce_slice, 2},
     kReduce{kOne, kOneAtRoot, &Share::reduce_slice, 0}, kReduceScatter{kAll, kOne, &Share::reduce_own_chunk, 1},
-    kAllGather{kOne, kAll, &Share::gather, 1}, kBroadcast{kOneAtRoot, kOne, &Share::broadcast, 0},
-    kAllToAll{kAll, kAll, &Share::transpose, 1}, kGather{kOne, kAllAtRoot, &Share::gather, 1},
-    kScatter{kAllAtRoot, kOne, &Share::scatter, 1};
+    kAllGather{kOne, kAll, &Share::gather, 1}, kBroadcast{kOneAtRoot, kOne, &Share::broadcast, 0};
 
 size_t chunks(Length length, const Communicator& comm, int root) {
-    if (length >= kOneAtRoot && comm.rank != root) return 0;
-    return length == kAll || length == kAllAtRoot ? comm.size : 1;
+    if (length == kOneAtRoot && comm.rank != root) return 0;
+    return length == kAll ? comm.size : 1;
 }
 
 // The ring runs at the speed of its slowest link, which makes that speed the bus bandwidth.
@@ -93,12 +88,12 @@ Micros ring_time(const Collective& collective, const Communicator& comm, double 
     return steps * latency() + slowest;
 }
 
-// In place, the smaller buffer is this rank's chunk of the larger one. All-to-all has no such form.
-void check_overlap(const Collective& collective, const Span& send, const Span& receive, int rank) {
+// In place, the smaller buffer is this rank's chunk of the larger one.
+void check_overlap(const Span& send, const Span& receive, int rank) {
     if (send.data + send.bytes <= receive.data || receive.data + receive.bytes <= send.data) return;
     const Span &small = send.bytes < receive.bytes ? send : receive, &large = &small == &send ? receive : send;
     const size_t offset = small.bytes == large.bytes ? 0 : rank * small.bytes;
-    require(&collective != &kAllToAll && small.data == large.data + offset, "buffers overlap without being in place");
+    require(small.data == large.data + offset, "buffers overlap without being in place");
 }
 
 void take_part(Communicator& comm, const Collective& collective, const Signature& call, const Span& send,
@@ -125,7 +120,7 @@ int collective_call(const char* name, const Collective& collective, const void* 
         const size_t chunk = count * element_type(type).bytes;
         const Span send = buffer_at(input, chunk * chunks(collective.send, *comm, root));
         const Span receive = buffer_at(output, chunk * chunks(collective.receive, *comm, root));
-        check_overlap(collective, send, receive, comm->rank);
+        check_overlap(send, receive, comm->rank);
 
         Signature call{{}, count, type, op, root};
         snprintf(call.call, sizeof call.call, "%s", name);
@@ -168,20 +163,8 @@ int ncclAllGather(const void* input, void* output, size_t count, int type, Handl
     return collective_call(__func__, kAllGather, input, output, count, type, kSum, kNoRoot, comm, stream);
 }
 
-int ncclAllToAll(const void* input, void* output, size_t count, int type, Handle comm, Handle stream) {
-    return collective_call(__func__, kAllToAll, input, output, count, type, kSum, kNoRoot, comm, stream);
-}
-
 int ncclBroadcast(const void* input, void* output, size_t count, int type, int root, Handle comm, Handle stream) {
     return collective_call(__func__, kBroadcast, input, output, count, type, kSum, root, comm, stream);
-}
-
-int ncclGather(const void* input, void* output, size_t count, int type, int root, Handle comm, Handle stream) {
-    return collective_call(__func__, kGather, input, output, count, type, kSum, root, comm, stream);
-}
-
-int ncclScatter(const void* input, void* output, size_t count, int type, int root, Handle comm, Handle stream) {
-    return collective_call(__func__, kScatter, input, output, count, type, kSum, root, comm, stream);
 }
 
 int ncclSend(const void* data, size_t count, int type, int peer, Handle comm, Handle stream) {

@@ -37,12 +37,11 @@ int Communicator::await_ranks() {
 }
 
 void Communicator::require_usable() {
-    require(board->joined == size && !finalized_, "the communicator is not ready yet, or is finalized");
+    require(board->joined == size, "the communicator is not ready yet");
     if (const int error = state()) throw Failure{error};
 }
 
-void Communicator::finalize() {
-    finalized_ = true;
+void Communicator::await_work() {
     if (last_stream_) last_stream_->await(last_mark_);
 }
 

@@ -23,7 +23,7 @@ public:
     int await_ranks();
     // Rejects a communicator that takes no work.
     void require_usable();
-    void finalize();
+    void await_work();
     void abort();
 
     // Queues work after this communicator's earlier work, and starts it at once.
@@ -43,7 +43,6 @@ private:
 
     std::atomic<int> async_error_{0};
     std::atomic<bool> aborted_{false};
-    bool finalized_ = false;
     uint64_t barriers_ = 0;
     std::shared_ptr<Stream> last_stream_;
     Mark last_mark_;

@@ -64,18 +64,6 @@ int ncclGetVersion(int* version) {
     return call(__func__, [&] { out(version) = kVersion; });
 }
 
-const char* ncclGetErrorString(int status) {
-    constexpr const char* kMeanings[] = {"no error",
-                                         "unhandled cuda error",
-                                         "unhandled system error",
-                                         "internal error",
-                                         "invalid argument",
-                                         "invalid usage",
-                                         "remote process exited or there was a network error",
-                                         "NCCL operation in progress"};
-    return size_t(status) < std::size(kMeanings) ? kMeanings[status] : "unknown result code";
-}
-
 const char* ncclGetLastError(Handle) { return ""; }
 
 int ncclGetUniqueId(UniqueId* id) {
@@ -93,13 +81,9 @@ int ncclCommInitRankConfig(Handle* comm, int size, UniqueId id, int rank, const 
     });
 }
 
-int ncclCommFinalize(Handle comm) {
-    return call(__func__, [&] { find<Communicator>(comm)->finalize(); });
-}
-
 int ncclCommDestroy(Handle comm) {
     return call(__func__, [&] {
-        find<Communicator>(comm)->finalize();
+        find<Communicator>(comm)->await_work();
         retire(comm);
     });
 }
@@ -115,18 +99,6 @@ int ncclCommGetAsyncError(Handle comm, int* error) {
     return call(__func__, [&] {
         if ((out(error) = find<Communicator>(comm)->state()) == kInProgress) usleep(kInProgressSleep);
     });
-}
-
-int ncclCommCount(Handle comm, int* size) {
-    return call(__func__, [&] { out(size) = find<Communicator>(comm)->size; });
-}
-
-int ncclCommUserRank(Handle comm, int* rank) {
-    return call(__func__, [&] { out(rank) = find<Communicator>(comm)->rank; });
-}
-
-int ncclCommCuDevice(Handle comm, int* ordinal) {
-    return call(__func__, [&] { out(ordinal) = ordinal_of(find<Communicator>(comm)->card); });
 }
 
 }  // extern "C"
