@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "core/hip_statuses.hpp"
 #include "core/settings.hpp"
 #include "core/verdict.hpp"
 
@@ -14,7 +15,6 @@ namespace fake {
 namespace {
 
 constexpr int kMaxCards = 64;
-constexpr int kHipNoDevice = 100, kHipInvalidDevice = 101;
 
 thread_local Card thread_card = kHost;
 std::atomic<bool> peer_access[kMaxCards][kMaxCards];
@@ -78,8 +78,8 @@ const Machine& machine() {
 
 Card card_of(int ordinal) {
     const std::vector<Card>& visible = machine().visible;
-    if (visible.empty()) throw Failure{kHipNoDevice};
-    if (size_t(ordinal) >= visible.size()) throw Failure{kHipInvalidDevice};
+    if (visible.empty()) throw Failure{hip::kNoDevice};
+    if (size_t(ordinal) >= visible.size()) throw Failure{hip::kInvalidDevice};
     return visible[ordinal];
 }
 

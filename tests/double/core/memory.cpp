@@ -9,6 +9,8 @@
 #include <map>
 #include <mutex>
 
+#include "core/hip_statuses.hpp"
+
 namespace fake {
 namespace {
 
@@ -18,7 +20,6 @@ constexpr size_t kArenaBytes = size_t(8) << 40;
 constexpr size_t kGapBytes = 2 << 20;
 constexpr size_t kAlignment = 256;
 constexpr char kPadding = 0x5a;
-constexpr int kHipOutOfMemory = 2, kHipAlreadyRegistered = 712;
 
 std::mutex memory_mutex;
 auto& allocations = *new std::map<const char*, std::shared_ptr<Allocation>>;
@@ -63,7 +64,7 @@ void list(const std::shared_ptr<Allocation>& allocation) {
 void map_into_arena(Allocation& allocation) {
     const std::lock_guard lock(memory_mutex);
     const size_t bytes = file_bytes(allocation.bytes);
-    if (arena_used + bytes + kGapBytes > kArenaBytes) throw Failure{kHipOutOfMemory};
+    if (arena_used + bytes + kGapBytes > kArenaBytes) throw Failure{hip::kOutOfMemory};
     char* start =
         map_or_abort(arena() + arena_used, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, allocation.file->descriptor());
     arena_used += bytes + kGapBytes;
@@ -100,7 +101,7 @@ bool Allocation::padding_intact() const {
 char* allocate(Card card, size_t bytes) {
     if (bytes == 0) return nullptr;
     if (bytes > (card == kHost ? kArenaBytes : machine().memory_bytes - bytes_in_use(card)))
-        throw Failure{kHipOutOfMemory};
+        throw Failure{hip::kOutOfMemory};
     const auto allocation = describe_memory(card == kHost ? Origin::Pinned : Origin::Device, card, bytes);
     allocation->file = std::make_unique<SharedFile>(file_bytes(bytes));
     map_into_arena(*allocation);
@@ -121,7 +122,7 @@ char* import_memory(std::unique_ptr<SharedFile> file, Card owner, size_t bytes) 
 
 void register_memory(void* base, size_t bytes) {
     const Span span = locate(base, bytes);
-    if (span.allocation) throw Failure{kHipAlreadyRegistered};
+    if (span.allocation) throw Failure{hip::kAlreadyRegistered};
     const auto allocation = describe_memory(Origin::Registered, kHost, bytes);
     allocation->base = span.data;
     list(allocation);
@@ -180,6 +181,12 @@ Span reach(const void* pointer, size_t bytes) {
 Span reach_mapped(const void* pointer, size_t bytes) {
     const Span span = reach(pointer, bytes);
     if (bytes > 0 && !span.allocation) reject(Misuse::Address, "a device cannot reach pageable host memory");
+    return span;
+}
+
+Span reach_own(const void* pointer, size_t bytes) {
+    const Span span = reach_mapped(pointer, bytes);
+    if (span.allocation) require_current(span.card(), "buffer");
     return span;
 }
 

@@ -46,7 +46,9 @@ size_t bytes_in_use(Card card);
 Span locate(const void* pointer, size_t bytes);
 // A range that is in bounds, and that the current card's copy engine may touch.
 Span reach(const void* pointer, size_t bytes);
-// As `reach`, for kernels and libraries, which cannot touch pageable memory.
+// As `reach`, for kernels and fills, which cannot touch pageable memory.
 Span reach_mapped(const void* pointer, size_t bytes);
+// As `reach_mapped`, for RCCL and hipBLASLt, which take only the current card's memory.
+Span reach_own(const void* pointer, size_t bytes);
 
 }  // namespace fake

@@ -5,13 +5,14 @@
 #include <thread>
 #include <utility>
 
+#include "core/hip_statuses.hpp"
+
 namespace fake {
 namespace {
 
 // A poll sleeps this long for unfinished work, so that a caller's polling loop does not take a core.
 constexpr std::chrono::milliseconds kPollSleep{2};
-constexpr int kHipIllegalAddress = 700, kHipLaunchFailure = 719;
-constexpr Statuses kWorkStatuses{kHipLaunchFailure, [](Misuse) { return kHipIllegalAddress; }};
+constexpr Statuses kWorkStatuses{hip::kLaunchFailure, [](Misuse) { return hip::kIllegalAddress; }};
 
 // The latest modelled time that this thread has seen pass. New work starts no earlier.
 thread_local Micros thread_clock = 0;

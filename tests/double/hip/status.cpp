@@ -25,7 +25,7 @@ constexpr struct ErrorName {
 } kErrorNames[] = {
     {0, "hipSuccess"},
     {kInvalidValue, "hipErrorInvalidValue"},
-    {2, "hipErrorOutOfMemory"},
+    {kOutOfMemory, "hipErrorOutOfMemory"},
     {3, "hipErrorNotInitialized"},
     {kInvalidDevicePointer, "hipErrorInvalidDevicePointer"},
     {35, "hipErrorInsufficientDriver"},
@@ -42,8 +42,8 @@ constexpr struct ErrorName {
     {kIllegalAddress, "hipErrorIllegalAddress"},
     {kPeerAccessAlreadyEnabled, "hipErrorPeerAccessAlreadyEnabled"},
     {kPeerAccessNotEnabled, "hipErrorPeerAccessNotEnabled"},
-    {712, "hipErrorHostMemoryAlreadyRegistered"},
-    {719, "hipErrorLaunchFailure"},
+    {kAlreadyRegistered, "hipErrorHostMemoryAlreadyRegistered"},
+    {kLaunchFailure, "hipErrorLaunchFailure"},
     {801, "hipErrorNotSupported"},
 };
 

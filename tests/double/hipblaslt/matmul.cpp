@@ -29,15 +29,9 @@ double scalar(const Problem& problem, const void* value) {
     return *static_cast<const float*>(value);
 }
 
-Span operand(const void* pointer, size_t bytes) {
-    const Span span = reach_mapped(pointer, bytes);
-    if (span.allocation) require_current(span.card(), "operand");
-    return span;
-}
-
 Span bias(const Problem& problem) {
     if (!(problem.description.epilogue & kBias)) return {};
-    return operand(problem.description.bias, problem.m * element_bytes(problem.bias_type()));
+    return reach_own(problem.description.bias, problem.m * element_bytes(problem.bias_type()));
 }
 
 int chosen_solution(const Problem& problem, const Algorithm* algorithm) {
@@ -78,12 +72,12 @@ int hipblasLtMatmul(Handle library, Handle description, const void* alpha, const
         require(workspace_bytes >= workspace_needed(solution), "the workspace is too small for this solution");
         const Operands operands{scalar(problem, alpha),
                                 scalar(problem, beta),
-                                operand(a, extent_bytes(problem.a)),
-                                operand(b, extent_bytes(problem.b)),
-                                operand(c, scalar(problem, beta) == 0 ? 0 : extent_bytes(problem.c)),
-                                operand(d, extent_bytes(problem.d)),
+                                reach_own(a, extent_bytes(problem.a)),
+                                reach_own(b, extent_bytes(problem.b)),
+                                reach_own(c, scalar(problem, beta) == 0 ? 0 : extent_bytes(problem.c)),
+                                reach_own(d, extent_bytes(problem.d)),
                                 bias(problem),
-                                operand(workspace, workspace_bytes)};
+                                reach_own(workspace, workspace_bytes)};
         const Fault fault = inject({operands.d.bytes, kHost, "", solution});
         stream->submit({problem.duration(solution, stream->card),
                         [=] { multiply(problem, operands, fault.effect == Effect::Corrupt); }, fault});

@@ -118,8 +118,8 @@ int collective_call(const char* name, const Collective& collective, const void* 
         require(kSum <= op && op <= kAverage, "the operator is unknown");
         require(!collective.rooted() || (0 <= root && root < comm->size), "the root is out of range");
         const size_t chunk = count * element_type(type).bytes;
-        const Span send = buffer_at(input, chunk * chunks(collective.send, *comm, root));
-        const Span receive = buffer_at(output, chunk * chunks(collective.receive, *comm, root));
+        const Span send = reach_own(input, chunk * chunks(collective.send, *comm, root));
+        const Span receive = reach_own(output, chunk * chunks(collective.receive, *comm, root));
         check_overlap(send, receive, comm->rank);
 
         Signature call{{}, count, type, op, root};
@@ -137,7 +137,7 @@ int transfer_call(const char* name, bool sending, const void* data, size_t count
         const auto comm = find_current<Communicator>(comm_handle);
         comm->require_usable();
         require(0 <= peer && peer < comm->size, "the peer is out of range");
-        const Span buffer = buffer_at(data, count * element_type(type).bytes);
+        const Span buffer = reach_own(data, count * element_type(type).bytes);
         const Fault fault = inject({buffer.bytes, comm->board->seats[peer].card});
         add_transfer(comm, stream_for_work(stream), {sending, peer, buffer, fault});
     });

@@ -92,10 +92,4 @@ void Communicator::barrier() {
     wait([&] { return board->barrier_arrivals >= everyone; });
 }
 
-Span buffer_at(const void* pointer, size_t bytes) {
-    const Span span = reach_mapped(pointer, bytes);
-    if (span.allocation) require_current(span.card(), "buffer");
-    return span;
-}
-
 }  // namespace fake::rccl

@@ -48,7 +48,4 @@ private:
     Mark last_mark_;
 };
 
-// A buffer that RCCL may use on the current device.
-Span buffer_at(const void* pointer, size_t bytes);
-
 }  // namespace fake::rccl
