@@ -1,4 +1,4 @@
-// The collectives, and send and receive. In a collective each rank offers its buffers, then does its share of the work.
+// The collectives. Each rank offers its buffers, then does its share of the work.
 #include <cstdio>
 #include <cstring>
 
@@ -131,18 +131,6 @@ int collective_call(const char* name, const Collective& collective, const void* 
     });
 }
 
-int transfer_call(const char* name, bool sending, const void* data, size_t count, int type, int peer,
-                  Handle comm_handle, Handle stream) {
-    return guarded(name, kStatuses, [&] {
-        const auto comm = find_current<Communicator>(comm_handle);
-        comm->require_usable();
-        require(0 <= peer && peer < comm->size, "the peer is out of range");
-        const Span buffer = reach_own(data, count * element_type(type).bytes);
-        const Fault fault = inject({buffer.bytes, comm->board->seats[peer].card});
-        add_transfer(comm, stream_for_work(stream), {sending, peer, buffer, fault});
-    });
-}
-
 }  // namespace
 
 extern "C" {
@@ -165,14 +153,6 @@ int ncclAllGather(const void* input, void* output, size_t count, int type, Handl
 
 int ncclBroadcast(const void* input, void* output, size_t count, int type, int root, Handle comm, Handle stream) {
     return collective_call(__func__, kBroadcast, input, output, count, type, kSum, root, comm, stream);
-}
-
-int ncclSend(const void* data, size_t count, int type, int peer, Handle comm, Handle stream) {
-    return transfer_call(__func__, true, data, count, type, peer, comm, stream);
-}
-
-int ncclRecv(void* data, size_t count, int type, int peer, Handle comm, Handle stream) {
-    return transfer_call(__func__, false, data, count, type, peer, comm, stream);
 }
 
 }  // extern "C"
