@@ -12,14 +12,18 @@ pub fn allowed_cpus() -> Vec<usize> {
     }
 }
 
-/// Confines this thread to some of the CPUs that [`allowed_cpus`] gave. A refusal only costs accuracy.
+/// Confines this thread to these CPUs, as far as its cpuset allows. A refusal only costs accuracy.
 pub fn run_on(cpus: &[usize]) {
-    // SAFETY: as above.
-    unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        cpus.iter().filter(|cpu| **cpu < libc::CPU_SETSIZE as usize).for_each(|cpu| libc::CPU_SET(*cpu, &mut set));
-        libc::sched_setaffinity(0, size_of_val(&set), &set);
-    }
+    let mut mask = vec![0u64; cpus.iter().max().map_or(0, |last| last / 64 + 1)];
+    cpus.iter().for_each(|cpu| mask[cpu / 64] |= 1 << (cpu % 64));
+    // SAFETY: the kernel reads only the given number of bytes, and takes a mask of any length.
+    unsafe { libc::sched_setaffinity(0, size_of_val(&mask[..]), mask.as_ptr().cast()) };
+}
+
+/// This process's variables, whether or not they are UTF-8.
+pub fn environment() -> impl Iterator<Item = (String, String)> {
+    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    std::env::vars_os().map(move |(name, value)| (lossy(name), lossy(value)))
 }
 
 /// Exits without the libraries' exit handlers, which would wait for a hung device.

@@ -4,12 +4,20 @@ use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
-use regex_lite::Regex;
 
 use crate::units::Bytes;
+
+/// A regular expression that is compiled once.
+macro_rules! pattern {
+    ($text:expr) => {{
+        static COMPILED: std::sync::LazyLock<regex_lite::Regex> =
+            std::sync::LazyLock::new(|| regex_lite::Regex::new($text).expect("the pattern is valid"));
+        &*COMPILED
+    }};
+}
+pub(crate) use pattern;
 
 /// The largest input file. A 1,024-rank matrix as CSV is a tenth of it.
 pub const LARGEST_INPUT: Bytes = Bytes::mib(128);
@@ -33,10 +41,8 @@ pub fn decode(bytes: &[u8]) -> String {
 
 /// Without a terminal's colour codes, and with ordinary spaces for a web page's non-breaking ones.
 pub fn unstyled(text: &str) -> String {
-    static COLOUR: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").expect("the pattern is valid"));
     let text = text.replace(['\u{a0}', '\u{202f}'], " ");
-    if text.contains('\x1b') { COLOUR.replace_all(&text, "").into_owned() } else { text }
+    if text.contains('\x1b') { pattern!(r"\x1b\[[0-9;?]*[A-Za-z]").replace_all(&text, "").into_owned() } else { text }
 }
 
 pub fn read(path: &Path) -> Result<String> {

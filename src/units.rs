@@ -43,6 +43,11 @@ impl Bytes {
     pub const fn as_f64(self) -> f64 {
         self.0 as f64
     }
+
+    /// The time to move it at this many GB/s.
+    pub fn microseconds_at(self, rate: f64) -> f64 {
+        self.as_f64() / (rate * GIGA) * MICROSECONDS_PER_SECOND
+    }
 }
 
 impl FromStr for Bytes {
@@ -84,6 +89,16 @@ impl fmt::Display for Bytes {
 pub fn figure(value: f64) -> String {
     let decimals = if value == 0.0 { 0.0 } else { 2.0 - (value.abs() * 1.0005).log10().floor() };
     format!("{value:.*}", decimals.clamp(0.0, 6.0) as usize)
+}
+
+/// Such as `1 rank` and `16 ranks`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The same for both directions of a pair: the lower rank first.
+pub fn unordered(a: Rank, b: Rank) -> [Rank; 2] {
+    [a.min(b), a.max(b)]
 }
 
 /// Ranks as people write them: `0-3, 8, 12-15`.

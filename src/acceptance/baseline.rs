@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::worst::{Figures, Worst};
-use crate::record::{Acceptance, Floors, Limit, Origin, Path, Positive, Record, Suite};
+use crate::record::{Acceptance, Floors, Limit, Path, Positive, Record, Suite};
 use crate::topology::{Part, PartKind, PcieLink};
 
 /// Healthy cells have been seen 7% below the median of their class.
@@ -22,7 +22,7 @@ const LEAST_ASYMMETRY_PERCENT: f64 = 15.0;
 pub fn baseline(records: &[Record], margin_percent: u8) -> Result<Acceptance> {
     let cards = records.iter().map(|record| record.devices.len()).unique().collect_vec();
     ensure!(cards.len() == 1, "the runs have different numbers of cards: {}", cards.iter().join(", "));
-    let simulated = records.iter().filter(|record| record.origin == Origin::Simulated).count();
+    let simulated = records.iter().filter(|record| record.is_simulated()).count();
     ensure!(simulated % records.len() == 0, "simulated and real runs cannot share a baseline");
     let runs = Runs { figures: records.iter().map(Figures::new).collect(), margin: f64::from(margin_percent) / 100.0 };
     let kind =

@@ -5,10 +5,8 @@
 
 use std::rc::Rc;
 
-use half::{bf16, f16};
-
 use super::Failure;
-pub use crate::compute::POISON;
+use crate::compute::{POISON, decode, encode};
 use crate::units::{Bytes, Rank};
 use crate::work::{Collective, CollectiveOp, CollectiveSpec, DataType, MemoryKernel, MemorySpec, ReduceOp};
 
@@ -94,7 +92,7 @@ impl Pattern {
             _ if found == right => None,
             None => found.iter().zip(right).position(|(found, right)| found != right),
             Some((dtype, share)) => {
-                let close = |(found, right)| (decode(dtype, found) / decode(dtype, right) - 1.0).abs() <= share;
+                let close = |(found, right)| (value_of(dtype, found) / value_of(dtype, right) - 1.0).abs() <= share;
                 let mut elements = found.chunks(dtype.size()).zip(right.chunks(dtype.size()));
                 elements.position(|pair| !close(pair)).map(|element| element * dtype.size())
             }
@@ -214,31 +212,19 @@ impl Values {
     }
 
     fn tile(&self, value: impl Fn(usize) -> f64) -> Rc<[u8]> {
-        let mut tile = Vec::with_capacity(TILE_ELEMENTS * self.dtype.size());
-        for value in (0..TILE_ELEMENTS).map(value) {
-            let bits = match self.dtype {
-                DataType::Fp64 => value.to_bits(),
-                DataType::Fp32 => (value as f32).to_bits().into(),
-                DataType::Fp16 => f16::from_f64(value).to_bits().into(),
-                DataType::Bf16 => bf16::from_f64(value).to_bits().into(),
-                _ => value as u64,
-            };
-            tile.extend(&bits.to_le_bytes()[..self.dtype.size()]);
+        let mut tile = vec![0; TILE_ELEMENTS * self.dtype.size()];
+        for (index, element) in tile.chunks_mut(self.dtype.size()).enumerate() {
+            // An average of integers is rounded down.
+            encode(self.dtype, if self.dtype.is_float() { value(index) } else { value(index).floor() }, element);
         }
         tile.into()
     }
 }
 
-fn decode(dtype: DataType, element: &[u8]) -> f64 {
-    let mut bytes = [0; 8];
-    bytes[..element.len()].copy_from_slice(element);
-    let bits = u64::from_le_bytes(bytes);
-    match dtype {
-        DataType::Fp32 => f32::from_bits(bits as u32).into(),
-        DataType::Fp16 => f16::from_bits(bits as u16).into(),
-        DataType::Bf16 => bf16::from_bits(bits as u16).into(),
-        _ => f64::from_bits(bits),
-    }
+fn value_of(dtype: DataType, element: &[u8]) -> f64 {
+    let mut value = [0.0];
+    decode(dtype, element, &mut value);
+    value[0]
 }
 
 fn mix(seed: u64, source: usize, element: usize) -> u64 {
@@ -247,6 +233,8 @@ fn mix(seed: u64, source: usize, element: usize) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use half::bf16;
+
     use super::*;
 
     fn bytes_of(pattern: &Pattern) -> Vec<u8> {

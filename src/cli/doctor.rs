@@ -1,7 +1,5 @@
 //! `collbench doctor`: check a platform's settings.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use itertools::Itertools;
 use serde_json::json;
@@ -47,9 +45,7 @@ pub fn execute(args: Args) -> Result<u8> {
 
 /// Our environment says something only of this machine.
 fn check_stack(reading: &Reading, is_this_machine: bool, examination: &mut Examination) {
-    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    let environment = std::env::vars_os().filter(|_| is_this_machine);
-    let variables: BTreeMap<_, _> = environment.map(|(name, value)| (lossy(name), lossy(value))).collect();
+    let variables = crate::os::environment().filter(|_| is_this_machine).collect();
     let inventory = &reading.inventory;
     let versions = inventory.versions();
     let findings = known_problems(&inventory.architectures(), &versions, &variables);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::record::{Record, Severity};
+use crate::record::Record;
 
 #[derive(Serialize)]
 pub struct Setting {
@@ -37,7 +37,7 @@ pub fn settings(record: &Record) -> Settings {
             );
         }
     }
-    let platform = record.platform.iter().filter(|finding| finding.severity > Severity::Info);
+    let platform = record.platform.iter().filter(|finding| finding.is_alarm());
     for (kind, findings) in platform.into_group_map_by(|finding| finding.kind) {
         settings.insert(kind.to_string(), findings.iter().map(|finding| &finding.summary).join(" "));
     }

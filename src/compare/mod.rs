@@ -12,7 +12,7 @@ pub use changes::{Change, Effect, SuiteShift};
 pub use configuration::Setting;
 pub use fleet::Member;
 
-use crate::record::{Finding, Origin, Record, Severity, Suite, Verdict};
+use crate::record::{Finding, Origin, Record, Suite, Verdict};
 use crate::units::{Rank, rank_list};
 use slots::Slots;
 
@@ -74,7 +74,7 @@ fn difference(first: &Record, Run { name, record }: &Run) -> Difference {
     let slots = Slots::new(first, record);
     let measured = changes::between(first, record, &slots);
     let mut caveats = Vec::new();
-    match (first.origin == Origin::Simulated, record.origin == Origin::Simulated) {
+    match (first.is_simulated(), record.is_simulated()) {
         (true, true) => caveats.push("Both runs are SIMULATED.".to_owned()),
         (false, false) => {}
         _ => caveats.push(format!(
@@ -123,7 +123,7 @@ fn gone(first: &Record, later: &Record, slots: &Slots) -> Vec<Rank> {
 /// The alarms of one record that the other does not raise about the same parts.
 fn only_in(one: &Record, other: &Record) -> Vec<String> {
     let same = |a: &Finding, b: &Finding| (a.kind, &a.ranks, &a.links) == (b.kind, &b.ranks, &b.links);
-    let alarms = one.findings.iter().filter(|finding| finding.severity > Severity::Info);
+    let alarms = one.findings.iter().filter(|finding| finding.is_alarm());
     let lone = alarms.filter(|finding| !other.findings.iter().any(|known| same(known, finding)));
     lone.map(|finding| finding.summary.clone()).collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::slots::Slots;
-use crate::record::{Record, Severity, Suite};
+use crate::record::{Record, Suite};
 use crate::units::Rank;
 
 pub fn conclusions(first: &Record, later: &Record, slots: &Slots) -> Vec<String> {
@@ -53,7 +53,7 @@ fn repeats_suites(first: &Record, later: &Record) -> bool {
 /// The cards that an alarm names, itself or by its link. One that names most of the machine points at no card.
 fn blamed(record: &Record) -> BTreeSet<Rank> {
     let mut ranks = BTreeSet::new();
-    for finding in record.findings.iter().filter(|finding| finding.severity > Severity::Info) {
+    for finding in record.findings.iter().filter(|finding| finding.is_alarm()) {
         let linked = record.devices.iter().filter(|device| {
             device
                 .id

@@ -10,6 +10,7 @@ mod search;
 
 pub use buffer::Buffer;
 pub use check::Mismatch;
+pub use element::{decode, encode};
 pub use operands::{Matrix, Operands, rotating_sets};
 pub use search::{Winner, search};
 

@@ -21,7 +21,7 @@ fn slow_groups<'a>(context: &Context<'a>, suite: Suite) -> Vec<(&'a Measurement,
     let all = context
         .record
         .suite(suite)
-        .filter(|group| !context.on_cpus() && group.collective.is_some() && group.ranks.len() > 1);
+        .filter(|group| !context.record.on_cpus() && group.collective.is_some() && group.ranks.len() > 1);
     let largest = all.clone().map(|group| (&group.ranks, group.bytes)).into_grouping_map().max();
     let groups = all.filter(|group| group.bytes == largest[&group.ranks] && group.value.is_some()).collect_vec();
     let kind = |group: &Measurement| {

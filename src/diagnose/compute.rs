@@ -44,10 +44,6 @@ pub fn findings(record: &Record) -> Vec<Finding> {
         .collect()
 }
 
-fn on_cpu(record: &Record) -> bool {
-    record.backend == "host"
-}
-
 /// The best that a measurement showed in any pass.
 fn best_pass(measurement: &Measurement) -> Option<f64> {
     measurement.rate().and(measurement.best())
@@ -59,7 +55,7 @@ fn together(record: &Record) -> Option<Finding> {
     let shares = products.iter().filter_map(|product| Some((product, product.together_share()?))).collect_vec();
     let share = median(shares.iter().map(|(_, share)| *share))?;
     let noise = median(products.iter().filter_map(|product| product.together?.error_of_median())).unwrap_or(0.0);
-    if on_cpu(record) || 1.0 - share < TOGETHER_LOSS.max(siblings::SIGMAS * noise) {
+    if record.on_cpus() || 1.0 - share < TOGETHER_LOSS.max(siblings::SIGMAS * noise) {
         return None;
     }
     let summary = format!("With all cards busy, GEMMs run at {:.0}% of the cards' speed alone.", 100.0 * share);

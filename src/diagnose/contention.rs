@@ -6,10 +6,10 @@ use itertools::Itertools;
 
 use super::expected::{self, CROSS_SOCKET_SHARE};
 use super::paths::is_large;
-use super::{Context, MOST_EVIDENCE};
+use super::{Context, MOST_EVIDENCE, cited};
 use crate::record::{Finding, Kind, Measurement, Severity, Suite};
 use crate::stats::median;
-use crate::topology::{Direction, LinkId, LinkName, Medium, NodeKind, PartKind};
+use crate::topology::{Direction, LinkId, LinkName, Medium};
 use crate::units::{Rank, figure};
 use crate::work::Flow;
 
@@ -79,7 +79,7 @@ fn shortfalls<'a>(context: &Context<'a>, suite: Suite) -> Vec<Shortfall<'a>> {
         .suite(suite)
         .filter(|probe| probe.value.is_some() && (suite == Suite::P2pBidir || !probe.flows.is_empty()));
     // CPU ranks share memory and cores, which no route shows.
-    if context.on_cpus() || probes.clone().next().is_none() {
+    if context.record.on_cpus() || probes.clone().next().is_none() {
         return Vec::new();
     }
     let isolated = Isolated::of(context);
@@ -129,7 +129,7 @@ pub fn findings(context: &Context) -> Vec<Finding> {
 
 /// Without isolated copies, a slow link and a fault under contention look alike.
 fn unplaced(shortfalls: &[Shortfall]) -> Option<Finding> {
-    let worst = shortfalls.iter().min_by(|a, b| a.share().total_cmp(&b.share()))?;
+    let worst = worst(shortfalls)?;
     let severity = if worst.share() < FAILING_SHARE { Severity::Fail } else { Severity::Warn };
     let summary = format!("Concurrent copies reach only {:.2}× of what their links are rated for.", worst.share());
     Some(Finding {
@@ -140,6 +140,10 @@ fn unplaced(shortfalls: &[Shortfall]) -> Option<Finding> {
     })
 }
 
+fn worst<'s, 'a>(shortfalls: &'s [Shortfall<'a>]) -> Option<&'s Shortfall<'a>> {
+    shortfalls.iter().min_by(|a, b| a.share().total_cmp(&b.share()))
+}
+
 fn pairs_of(shortfalls: &[Shortfall]) -> Vec<[Rank; 2]> {
     shortfalls.iter().flat_map(|shortfall| &shortfall.flows).map(|flow| flow.ranks()).sorted().dedup().collect()
 }
@@ -147,14 +151,14 @@ fn pairs_of(shortfalls: &[Shortfall]) -> Vec<[Rank; 2]> {
 /// The uplink of the innermost switch above all the sources, and whether the flows stay below it.
 fn common_switch(context: &Context, flows: &[Flow]) -> Option<(LinkId, bool)> {
     let uplinks = |rank| context.graph.memory_route(rank, Direction::Up);
-    let is_switch = |link: &LinkId| matches!(context.graph.below(*link).kind, NodeKind::Pci(PartKind::Switch, _));
+    let is_switch = |link: &LinkId| context.graph.is_switch_uplink(*link);
     let above_all = |link: &LinkId| flows.iter().all(|flow| uplinks(flow.from.rank()).contains(link));
     let uplink = uplinks(flows.first()?.from.rank()).into_iter().filter(is_switch).find(above_all)?;
     Some((uplink, flows.iter().all(|flow| uplinks(flow.to.rank()).contains(&uplink))))
 }
 
 fn finding(context: &Context, place: Option<(LinkId, bool)>, shortfalls: &[Shortfall]) -> Option<Finding> {
-    let worst = shortfalls.iter().min_by(|a, b| a.share().total_cmp(&b.share()))?;
+    let worst = worst(shortfalls)?;
     let figures = format!(
         "{} GB/s in total, against {} due from the isolated copies ({:.2}×)",
         figure(worst.total),
@@ -183,12 +187,7 @@ fn finding(context: &Context, place: Option<(LinkId, bool)>, shortfalls: &[Short
         finding.kind == Kind::AcsRedirect
             && links.as_ref().is_none_or(|link| finding.links.iter().any(|other| other.below == link.below))
     };
-    let platform = context
-        .record
-        .platform
-        .iter()
-        .filter(is_about_it)
-        .map(|finding| format!("Platform check: {}", finding.summary));
+    let platform = context.record.platform.iter().filter(is_about_it).map(cited);
     let typical = median(shortfalls.iter().map(Shortfall::share))?;
     // Beyond a switch, the design may be thinner than isolated copies can show.
     let fails = typical < FAILING_SHARE && place.is_some();

@@ -31,17 +31,8 @@ pub struct Expectation {
 pub fn capacity(graph: &Graph, link: LinkId) -> Option<f64> {
     match graph.link(link).medium {
         Medium::Pcie { capable, payload, .. } => {
-            let (transfers, encoding) = match capable.generation? {
-                1 => (2.5, 8.0 / 10.0),
-                2 => (5.0, 8.0 / 10.0),
-                generation @ 3..=5 => (f64::from(1u16 << generation), 128.0 / 130.0),
-                generation => (2f64.powi(generation.into()), 242.0 / 256.0),
-            };
             let payload = f64::from(payload.unwrap_or(USUAL_PAYLOAD));
-            Some(
-                transfers * encoding * f64::from(capable.width?) / 8.0 * payload / (payload + PACKET_OVERHEAD)
-                    * PCIE_SHARE,
-            )
+            Some(capable.line_rate()? * payload / (payload + PACKET_OVERHEAD) * PCIE_SHARE)
         }
         Medium::Fabric { bandwidth, .. } => bandwidth.map(|rate| rate * FABRIC_SHARE),
         Medium::Interconnect(rate) | Medium::Network(rate) => rate,

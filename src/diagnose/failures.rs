@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::MOST_EVIDENCE;
+use super::{MOST_EVIDENCE, pairs_of, rank_in_all};
 use crate::record::{Cause, Finding, Kind, Measurement, Origin, Record, Severity, Status};
-use crate::units::{Rank, rank_list};
+use crate::units::{Rank, counted, rank_list};
 
 pub fn findings(record: &Record) -> Vec<Finding> {
     let with =
@@ -47,17 +47,13 @@ fn failure(record: &Record, failed: &[&Measurement], kind: Kind, what: &str, adv
         let cause = measurement.error.as_deref().unwrap_or("no detail");
         format!("{} on {}{at}: {cause}", measurement.suite, rank_list(&measurement.ranks))
     };
-    let plural = if failed.len() == 1 { "" } else { "s" };
+    let count = counted(failed.len(), "measurement");
     Some(Finding {
         ranks,
         pairs: pairs_of(failed),
         evidence: failed.iter().take(MOST_EVIDENCE).map(line).collect(),
         advice: advice.to_owned(),
-        ..Finding::new(
-            kind,
-            Severity::Fail,
-            format!("{what} in {} measurement{plural} of {suites}{who}.", failed.len()),
-        )
+        ..Finding::new(kind, Severity::Fail, format!("{what} in {count} of {suites}{who}."))
     })
 }
 
@@ -69,16 +65,7 @@ fn culprits(failed: &[&Measurement]) -> Vec<Rank> {
     if !alone.is_empty() {
         return alone.into_iter().collect();
     }
-    let in_all = failed[0]
-        .ranks
-        .iter()
-        .copied()
-        .filter(|rank| failed.iter().all(|measurement| measurement.ranks.contains(rank)));
-    in_all.exactly_one().into_iter().collect()
-}
-
-fn pairs_of(measurements: &[&Measurement]) -> Vec<[Rank; 2]> {
-    measurements.iter().filter_map(|measurement| measurement.pair()).sorted().dedup().collect()
+    rank_in_all(failed).into_iter().collect()
 }
 
 fn no_peer_access(record: &Record, refused: &[&Measurement]) -> Option<Finding> {

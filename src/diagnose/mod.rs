@@ -20,7 +20,7 @@ use itertools::Itertools;
 use crate::record::{Finding, Kind, Measurement, Record, Status, Suite, Verdict};
 use crate::stats::median;
 use crate::topology::{DeviceId, Graph, Machine};
-use crate::units::Rank;
+use crate::units::{Rank, unordered};
 
 /// A finding lists this many examples at most; its `pairs` are always complete.
 const MOST_EVIDENCE: usize = 12;
@@ -37,19 +37,33 @@ struct Context<'a> {
 
 impl<'a> Context<'a> {
     fn of(record: &'a Record) -> Self {
-        // CPU ranks cross no PCIe link, even where they stand in for a topology's GPUs.
-        let hosts = || record.devices.iter().map(|device| DeviceId { bus_id: None, ..device.id.clone() }).collect_vec();
-        let graph = if record.backend == "host" { Graph::new(&Machine::default(), &hosts()) } else { record.graph() };
-        Self { record, graph }
+        Self { record, graph: crossed_graph(record) }
     }
 
     fn has_isolated_copies(&self) -> bool {
         self.record.suite(Suite::P2p).any(|cell| cell.value.is_some())
     }
+}
 
-    fn on_cpus(&self) -> bool {
-        self.record.backend == "host"
-    }
+/// CPU ranks cross no PCIe link, even where they stand in for a topology's GPUs.
+fn crossed_graph(record: &Record) -> Graph {
+    let hosts = || record.devices.iter().map(|device| DeviceId { bus_id: None, ..device.id.clone() }).collect_vec();
+    if record.on_cpus() { Graph::new(&Machine::default(), &hosts()) } else { record.graph() }
+}
+
+/// A platform finding, as evidence for one about traffic.
+fn cited(finding: &Finding) -> String {
+    format!("Platform check: {}", finding.summary)
+}
+
+fn pairs_of(measurements: &[&Measurement]) -> Vec<[Rank; 2]> {
+    measurements.iter().filter_map(|measurement| measurement.pair()).sorted().dedup().collect()
+}
+
+/// The rank that took part in every one of the measurements, if it is the only such.
+fn rank_in_all(measurements: &[&Measurement]) -> Option<Rank> {
+    let in_all = |rank: &Rank| measurements.iter().all(|measurement| measurement.ranks.contains(rank));
+    measurements.first()?.ranks.iter().copied().filter(in_all).exactly_one().ok()
 }
 
 /// The pairs whose slowness has an explanation, so that no later check reports its effects as a second fault.
@@ -66,12 +80,12 @@ impl Blamed {
                 Vec::new()
             };
             let among = ranks.iter().flat_map(|a| ranks.iter().map(|b| [*a, *b]));
-            self.0.extend(finding.pairs.iter().copied().chain(among).map(|[a, b]| [a.min(b), a.max(b)]));
+            self.0.extend(finding.pairs.iter().copied().chain(among).map(|[a, b]| unordered(a, b)));
         }
     }
 
     fn has(&self, a: Rank, b: Rank) -> bool {
-        self.0.contains(&[a.min(b), a.max(b)])
+        self.0.contains(&unordered(a, b))
     }
 
     fn covers_most_of(&self, pairs: &[[Rank; 2]]) -> bool {
@@ -85,10 +99,11 @@ impl Blamed {
 
 /// Fills in the expected values, the findings and the verdict, replacing any that the record had.
 pub fn diagnose(record: &mut Record) {
-    expect(record);
+    let graph = crossed_graph(record);
+    expect(record, &graph);
     compute::expect(record);
     let mut findings = incidents::findings(record);
-    findings.extend(traffic_findings(&Context::of(record)));
+    findings.extend(traffic_findings(&Context { record, graph }));
     findings.extend(compute::findings(record));
     findings.extend(stack::findings(record));
     findings.extend(telemetry::findings(&record.telemetry, &record.topology, &record.device_ids(), &record.platform));
@@ -100,10 +115,9 @@ pub fn diagnose(record: &mut Record) {
     record.findings = findings;
 }
 
-fn expect(record: &mut Record) {
-    let graph = Context::of(record).graph;
+fn expect(record: &mut Record, graph: &Graph) {
     for measurement in &mut record.measurements {
-        let expectation = expected::of(&graph, measurement);
+        let expectation = expected::of(graph, measurement);
         measurement.expected = expectation.as_ref().map(|expectation| expectation.value);
         measurement.limit = expectation.map(|expectation| Box::new(graph.name(expectation.limit)));
     }

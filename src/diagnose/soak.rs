@@ -2,10 +2,10 @@
 
 use itertools::Itertools;
 
-use super::{Context, MOST_EVIDENCE};
+use super::{Context, MOST_EVIDENCE, pairs_of, rank_in_all};
 use crate::record::{Finding, History, Kind, Measurement, Severity};
 use crate::stats::{median, spread};
-use crate::units::{figure, rank_list};
+use crate::units::{counted, figure, rank_list};
 
 const LEAST_DRIFT: f64 = 0.05;
 const FEWEST_STRETCHES: usize = 4;
@@ -18,7 +18,7 @@ pub fn findings(context: &Context) -> Vec<Finding> {
         .filter_map(|measurement| Some((measurement, measurement.history.as_deref()?)));
     // Within a host, CPU ranks speed up and slow down with whatever else it is doing.
     let is_steady = |measurement: &Measurement| {
-        !context.on_cpus() || !measurement.ranks.iter().map(|rank| context.graph.host(*rank)).all_equal()
+        !context.record.on_cpus() || !measurement.ranks.iter().map(|rank| context.graph.host(*rank)).all_equal()
     };
     let drifting = soaked
         .clone()
@@ -53,18 +53,16 @@ fn name(measurement: &Measurement) -> String {
 }
 
 fn about(measurements: &[&Measurement], finding: Finding) -> Finding {
-    let in_all = |rank: &usize| measurements.iter().all(|measurement| measurement.ranks.contains(rank));
-    let ranks =
-        measurements.iter().flat_map(|measurement| measurement.ranks.clone()).unique().filter(in_all).exactly_one();
-    let pairs = measurements.iter().filter_map(|measurement| measurement.pair()).sorted().dedup().collect();
-    Finding { ranks: ranks.into_iter().collect(), pairs, ..finding }
+    Finding { ranks: rank_in_all(measurements).into_iter().collect(), pairs: pairs_of(measurements), ..finding }
 }
 
 fn drift_finding(drifting: &[(&Measurement, f64)]) -> Option<Finding> {
     let ratio = median(drifting.iter().map(|(_, ratio)| *ratio))?;
     let worst = drifting.iter().k_smallest_by(MOST_EVIDENCE, |a, b| a.1.total_cmp(&b.1));
-    let summary =
-        format!("{} measurements fell during the soak, typically to {ratio:.2}× of how they began.", drifting.len());
+    let summary = format!(
+        "{} fell during the soak, typically to {ratio:.2}× of the start.",
+        counted(drifting.len(), "measurement")
+    );
     let finding = Finding {
         evidence: worst.map(|(measurement, ratio)| format!("{}: {ratio:.2}×.", name(measurement))).collect(),
         advice: "Suspect heat: compare with the clocks and temperatures over time, and check the airflow.".to_owned(),
@@ -86,8 +84,8 @@ fn intermittent_finding(flickering: &[(&Measurement, &History)]) -> Option<Findi
         )
     };
     let summary = format!(
-        "{} measurements failed, or lost a quarter or more, in some cycles of the soak and not in others.",
-        flickering.len()
+        "{} failed, or lost a quarter or more, in some cycles of the soak and not in others.",
+        counted(flickering.len(), "measurement")
     );
     let finding = Finding {
         evidence: flickering.iter().take(MOST_EVIDENCE).map(reading).collect(),

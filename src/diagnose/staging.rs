@@ -77,9 +77,7 @@ fn staged_in_disguise(context: &Context, cells: &[([Rank; 2], f64, f64)], latenc
 /// With no topology there is no expected value, but GPUs in one host have a floor all the same.
 fn implausibly_slow(context: &Context) -> Option<Finding> {
     let record = context.record;
-    let may_be_a_network = record.backend.contains("csv")
-        || record.backend.contains("osu")
-        || !record.devices.iter().map(|device| &device.id.host).all_equal();
+    let may_be_a_network = record.backend.contains("csv") || record.backend.contains("osu") || !record.has_one_host();
     if record.origin != Origin::Imported || may_be_a_network {
         return None;
     }

@@ -40,7 +40,7 @@ fn diagnosed(mut record: Record) -> Record {
 }
 
 fn alarms(record: &Record) -> Vec<&Finding> {
-    record.findings.iter().filter(|finding| finding.severity > Severity::Info).collect()
+    record.findings.iter().filter(|finding| finding.is_alarm()).collect()
 }
 
 #[track_caller]

@@ -9,6 +9,7 @@ use super::grid::device_number;
 use super::log::{Gpu, Log, Series};
 use super::sheet::{self, Line};
 use crate::record::Suite;
+use crate::text::pattern;
 use crate::units::Bytes;
 
 #[derive(Clone, Copy, PartialEq)]

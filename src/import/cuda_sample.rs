@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::grid::{Cell, Grid, device_number};
 use super::log::{Gpu, Log, Series, bus_id};
 use crate::record::Suite;
+use crate::text::pattern;
 use crate::units::Bytes;
 
 const BANNER: &str = "GPU Bandwidth Latency Test]";

@@ -2,6 +2,7 @@
 
 use super::log::{Log, MOST_GPUS};
 use super::values::{ends_in_cut_number, number};
+use crate::text::pattern;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cell {

@@ -7,6 +7,7 @@ use super::grid::device_number;
 use super::log::{Gpu, Log};
 use super::values::number;
 use crate::record::{Measurement, Status};
+use crate::text::pattern;
 use crate::work::{DataType, Epilogue, GemmSpec, Layout};
 
 const GIGAFLOPS_PER_TERAFLOP: f64 = 1e3;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::record::{Cause, Incident, IncidentKind, Measurement, Status, Suite, Unit};
 use crate::topology::BusId;
-use crate::units::{Bytes, GIGA, MICROSECONDS_PER_SECOND, Rank};
+use crate::units::{Bytes, Rank};
 
 /// More than any job that these tools are run on. It bounds what a damaged number can allocate.
 pub const MOST_GPUS: usize = 1 << 17;
@@ -59,7 +59,7 @@ impl Series {
 
     fn time_us(&self, rate: f64) -> Option<f64> {
         let flows = if self.suite == Suite::P2pBidir { 2.0 } else { 1.0 };
-        Some(flows * self.bytes.as_f64() / (rate * GIGA) * MICROSECONDS_PER_SECOND).filter(|time| time.is_normal())
+        Some(flows * self.bytes.microseconds_at(rate)).filter(|time| time.is_normal())
     }
 }
 

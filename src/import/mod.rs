@@ -1,14 +1,5 @@
 //! Other tools' logs to a record. Each reader turns text into [`Log`]s, which `merge` joins into one.
 
-/// A pattern that is compiled once.
-macro_rules! pattern {
-    ($text:expr) => {{
-        static COMPILED: std::sync::LazyLock<regex_lite::Regex> =
-            std::sync::LazyLock::new(|| regex_lite::Regex::new($text).expect("the pattern is valid"));
-        &*COMPILED
-    }};
-}
-
 mod collective_rows;
 mod csv_matrix;
 mod cuda_sample;

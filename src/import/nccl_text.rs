@@ -7,6 +7,7 @@ use super::grid::device_number;
 use super::log::{Gpu, Log, bus_id};
 use super::values::number;
 use crate::record::IncidentKind;
+use crate::text::pattern;
 
 const MICROSECONDS_PER_MILLISECOND: f64 = 1e3;
 /// Time, algorithm bandwidth, bus bandwidth and the check.

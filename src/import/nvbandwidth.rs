@@ -11,6 +11,7 @@ use super::grid::{Cell, Grid, device_number};
 use super::log::{Gpu, Log, Series, bus_id};
 use super::values::{json_documents, json_items, json_word};
 use crate::record::{IncidentKind, Measurement, Suite};
+use crate::text::pattern;
 use crate::units::Bytes;
 
 const TOOL: &str = "nvbandwidth";

@@ -5,7 +5,8 @@ use anyhow::Result;
 use super::log::Log;
 use super::values::{ends_in_cut_number, number};
 use crate::record::{Measurement, Status, Suite, Unit};
-use crate::units::{Bytes, GIGA, MEGABYTES_PER_GIGABYTE, MICROSECONDS_PER_SECOND};
+use crate::text::pattern;
+use crate::units::{Bytes, MEGABYTES_PER_GIGABYTE};
 use crate::work::{CollectiveOp, CollectiveSpec, DataType};
 
 pub fn read(text: &str) -> Result<Vec<Log>> {
@@ -79,7 +80,7 @@ fn read_table(text: &str, library: &str, name: &str, body: &str, log: &mut Log) 
 fn timed(ranks: Vec<usize>, bytes: Bytes, figure: f64, is_rate: bool) -> Measurement {
     let rate = figure / MEGABYTES_PER_GIGABYTE;
     let (value, unit, time_us) = match is_rate {
-        true => (rate, Unit::GigabytesPerSecond, bytes.as_f64() / (rate * GIGA) * MICROSECONDS_PER_SECOND),
+        true => (rate, Unit::GigabytesPerSecond, bytes.microseconds_at(rate)),
         false => (figure, Unit::Microseconds, figure),
     };
     let time_us = Some(time_us).filter(|time| time.is_finite());

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::text::pattern;
+
 pub fn clean(text: &str) -> String {
     let mut cleaned = String::with_capacity(text.len());
     // NCCL writes its INFO lines into the middle of a result row, whose rest follows later.

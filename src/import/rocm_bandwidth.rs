@@ -8,6 +8,7 @@ use super::grid::{Cell, Grid, device_number};
 use super::log::{Gpu, Log, Series, bus_id};
 use super::values::{ends_in_cut_number, number};
 use crate::record::{Measurement, Suite};
+use crate::text::pattern;
 use crate::units::Bytes;
 
 const TOOL: &str = "rocm-bandwidth-test";

@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow, ensure};
 
 use super::sheet;
+use crate::text::pattern;
 use crate::work::{DataType, GemmSpec, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::text::pattern;
+
 /// The JSON documents that start at the beginning of a line, whatever lies around them.
 /// One that is cut or damaged is an error, since its tool writes the results last.
 pub fn json_documents(text: &str) -> anyhow::Result<Vec<Value>> {

@@ -20,8 +20,7 @@ struct Cluster {
 }
 
 pub fn probes(graph: &Graph) -> Vec<Probe> {
-    let order = graph.topology_order();
-    let hosts: Vec<&[Rank]> = order.chunk_by(|a, b| graph.host(*a) == graph.host(*b)).collect();
+    let hosts = graph.ranks_by_host();
     let mut probes = Vec::new();
     for ranks in &hosts {
         let mut of_host = switch_probes(&clusters(graph, ranks));
@@ -32,7 +31,7 @@ pub fn probes(graph: &Graph) -> Vec<Probe> {
         probes.extend(of_host);
     }
     if hosts.len() > 1 {
-        probes.push(Probe { name: "bisection of the cluster".to_owned(), flows: bisection(&order) });
+        probes.push(Probe { name: "bisection of the cluster".to_owned(), flows: bisection(&hosts.concat()) });
     }
     let concurrent = probes.into_iter().filter(|probe| probe.flows.len() > 1);
     concurrent.unique_by(|probe| probe.flows.iter().copied().sorted().collect::<Vec<_>>()).collect()

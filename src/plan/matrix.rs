@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::Coverage;
 use crate::topology::{Graph, PathClass};
-use crate::units::Rank;
+use crate::units::{Rank, unordered};
 
 const LARGEST_FULL_BY_DEFAULT: usize = 256;
 
@@ -38,5 +38,5 @@ fn at_doubling_distances(graph: &Graph) -> Vec<[Rank; 2]> {
     let distances = std::iter::successors(Some(1), |distance| Some(distance * 2)).take_while(|d| *d < order.len());
     let places = distances.cartesian_product(0..order.len());
     let pairs = places.map(|(distance, place)| (order[place], order[(place + distance) % order.len()]));
-    pairs.map(|(a, b)| [a.min(b), a.max(b)]).collect()
+    pairs.map(|(a, b)| unordered(a, b)).collect()
 }

@@ -40,7 +40,7 @@ fn name_of(point: &Measurement) -> String {
     let spec = point.collective.map(|spec| {
         let redop = if spec.op.reduces() { format!(" {}", spec.redop) } else { String::new() };
         let root = if spec.op.has_root() { format!(" root {}", spec.root) } else { String::new() };
-        let placement = if spec.in_place { "in place" } else { "out of place" };
+        let placement = spec.placement();
         format!("{} {}{redop}{root}, {placement}", spec.op, spec.dtype.nccl_name())
     });
     let name = point.label.iter().cloned().chain(spec).join(": ");

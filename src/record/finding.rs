@@ -107,6 +107,11 @@ impl Finding {
             advice: String::new(),
         }
     }
+
+    /// Whether it warns or fails.
+    pub fn is_alarm(&self) -> bool {
+        self.severity > Severity::Info
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]

@@ -186,7 +186,7 @@ impl Measurement {
     /// What tells it apart from its suite's others on the same ranks and of the same size.
     pub fn work_name(&self) -> Option<String> {
         let collective = self.collective.filter(|_| self.suite == Suite::Sweep).map(|spec| {
-            let placement = if spec.in_place { "in place" } else { "out of place" };
+            let placement = spec.placement();
             format!("{} {} {} root {} {placement}", spec.op, spec.dtype, spec.redop, spec.root)
         });
         let (gemm, memory) =

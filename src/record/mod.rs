@@ -24,7 +24,7 @@ pub use suite::Suite;
 use self::telemetry::Telemetry;
 use crate::catalog::Catalog;
 use crate::topology::{DeviceId, Graph, Machine};
-use crate::units::{Bytes, Rank};
+use crate::units::{Bytes, Rank, counted};
 
 /// Raised only with a migration for the older formats. New keys with defaults need no new number.
 pub const FORMAT: u32 = 1;
@@ -216,6 +216,19 @@ impl Record {
         self.devices.iter().map(|device| device.id.clone()).collect()
     }
 
+    /// Whether the ranks are CPUs, and no GPU took part.
+    pub fn on_cpus(&self) -> bool {
+        self.backend == "host"
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.origin == Origin::Simulated
+    }
+
+    pub fn has_one_host(&self) -> bool {
+        itertools::Itertools::all_equal(&mut self.devices.iter().map(|device| &device.id.host))
+    }
+
     pub fn graph(&self) -> Graph {
         Graph::new(&self.topology, &self.device_ids())
     }
@@ -226,7 +239,7 @@ impl Record {
 
     /// One line: `r9600d-16: 16 ranks on the sim backend (SIMULATED)`.
     pub fn headline(&self) -> String {
-        let ranks = format!("{} rank{}", self.devices.len(), if self.devices.len() == 1 { "" } else { "s" });
+        let ranks = counted(self.devices.len(), "rank");
         let source = match self.origin {
             Origin::Measured => format!("on the {} backend", self.backend),
             Origin::Simulated => format!("on the {} backend (SIMULATED)", self.backend),

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use itertools::Itertools;
-use regex_lite::{Captures, Regex};
+use regex_lite::Captures;
 use serde_json::Value;
 
 use super::Record;
+use crate::text::pattern;
 
 /// Their values are this program's own words, which a host may happen to be called too.
 const VOCABULARY_KEYS: [&str; 13] = [
@@ -31,13 +32,12 @@ struct Redactor {
     aliases: HashMap<String, String>,
     /// Names that are one word are looked up. These are the others, longest first.
     phrases: Vec<String>,
-    private: Regex,
 }
 
 impl Record {
     /// Hosts become `host-1` and so on, wherever they are named. Serials, IP addresses and home folders go.
     pub fn redacted(mut self) -> Result<Self> {
-        let redactor = Redactor::new(&self)?;
+        let redactor = Redactor::new(&self);
         self.devices.iter_mut().for_each(|device| device.details.serial = None);
         self.telemetry.kernel_logs.clear();
         // There can be a million of these, too many to take through JSON.
@@ -61,7 +61,7 @@ fn is_word_character(c: char) -> bool {
 }
 
 impl Redactor {
-    fn new(record: &Record) -> Result<Self> {
+    fn new(record: &Record) -> Self {
         let hosts = record
             .devices
             .iter()
@@ -80,11 +80,7 @@ impl Redactor {
         let aliases: HashMap<String, String> =
             short.chain(serials).chain(hosts.clone()).filter(|(name, _)| !name.is_empty()).collect();
         let phrases = aliases.keys().filter(|name| !name.chars().all(is_word_character)).cloned();
-        Ok(Self {
-            phrases: phrases.sorted_by_key(|name| std::cmp::Reverse(name.len())).collect(),
-            aliases,
-            private: Regex::new(r"(/home|/users)/[^/\s]+|\b\d{1,3}(?:\.\d{1,3}){3}\b")?,
-        })
+        Self { phrases: phrases.sorted_by_key(|name| std::cmp::Reverse(name.len())).collect(), aliases }
     }
 
     fn walk(&self, key: &str, value: &mut Value) {
@@ -93,17 +89,13 @@ impl Redactor {
                 let placeholder = |found: &Captures| {
                     found.get(1).map_or("address".to_owned(), |root| format!("{}/user", root.as_str()))
                 };
-                *text = self.private.replace_all(&self.names(text), placeholder).into_owned();
+                let private = pattern!(r"(/home|/users)/[^/\s]+|\b\d{1,3}(?:\.\d{1,3}){3}\b");
+                *text = private.replace_all(&self.names(text), placeholder).into_owned();
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.walk(key, item)),
             // A version of four numbers is no address.
             Value::Object(fields) if key == "versions" => {
                 fields.values_mut().for_each(|version| *version = self.names(version.as_str().unwrap_or("")).into());
-            }
-            Value::Object(by_host) if key == "kernel_logs" => {
-                *by_host =
-                    std::mem::take(by_host).into_iter().map(|(host, lines)| (self.names(&host), lines)).collect();
-                by_host.values_mut().for_each(|lines| self.walk(key, lines));
             }
             Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| self.walk(key, field)),
             _ => {}

@@ -56,7 +56,7 @@ impl Caption {
         };
         let lines = [format!("{} · {source} {date} UTC", record.machine_name()), method.into()];
         let lines = lines.into_iter().filter(|line| !line.is_empty()).collect();
-        Self { title: title.into(), lines, simulated: record.origin == Origin::Simulated }
+        Self { title: title.into(), lines, simulated: record.is_simulated() }
     }
 
     fn size(&self) -> (u32, u32) {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::record::{CheckResult, Origin, Record, Severity, Verdict};
+use crate::record::{CheckResult, Record, Severity, Verdict};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Outcome {
@@ -25,7 +25,7 @@ pub fn xml(record: &Record) -> String {
     let count = |outcome| cases.iter().filter(|case| case.outcome == outcome).count();
     let [failures, errors, skipped] = [Outcome::Failure, Outcome::Error, Outcome::Skipped].map(count);
     let counts = format!(r#"tests="{}" failures="{failures}" errors="{errors}" skipped="{skipped}""#, cases.len());
-    let mark = if record.origin == Origin::Simulated { " (SIMULATED)" } else { "" };
+    let mark = if record.is_simulated() { " (SIMULATED)" } else { "" };
     let (name, started) = (escape(&record.machine_name()), escape(record.started.trim_end_matches('Z')));
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n\

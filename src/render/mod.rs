@@ -28,7 +28,7 @@ use self::figure::{Caption, Picture};
 use self::listing::Listing;
 use self::matrix::Matrix;
 use self::table::Table;
-use crate::record::{Origin, Record};
+use crate::record::Record;
 
 /// A larger record is written without indentation, which would double its size.
 const MOST_MEASUREMENTS_INDENTED: usize = 20_000;
@@ -52,7 +52,7 @@ pub fn files(record: &Record) -> Result<Vec<(String, Vec<u8>)>> {
     let matrices = Matrix::all(record, &record.graph());
     let exact = matrices.iter().map(|matrix| matrix.table(|value| format!("{value:.4}"), ""));
     for mut table in exact.chain(tables(record)) {
-        if let Some(corner) = table.header.first_mut().filter(|_| record.origin == Origin::Simulated) {
+        if let Some(corner) = table.header.first_mut().filter(|_| record.is_simulated()) {
             corner.push_str(" (SIMULATED)");
         }
         files.push((format!("csv/{}.csv", table.name), table.csv()?));

@@ -41,7 +41,7 @@ pub fn text(record: &Record) -> String {
         let lines = series.iter().map(|(labels, value)| format!("{name}{{{labels}}} {value}\n")).join("");
         format!("# HELP {name} {help}\n# TYPE {name} gauge\n{lines}")
     };
-    let mark = if record.origin == Origin::Simulated { "# SIMULATED\n" } else { "" };
+    let mark = if record.is_simulated() { "# SIMULATED\n" } else { "" };
     mark.to_owned() + &metrics.families.into_iter().map(family).join("")
 }
 

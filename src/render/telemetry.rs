@@ -6,8 +6,8 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
 use super::figure::{Area, Caption, Drawn, Figure, GRID, INK, MARGIN, MUTED, Picture, SERIES, font, label, text_width};
+use crate::record::Finding;
 use crate::record::telemetry::{Change, Point, Sample, Telemetry, Trace};
-use crate::record::{Finding, Severity};
 
 const WIDTH: u32 = 1300;
 const PANEL_HEIGHT: u32 = 200;
@@ -49,7 +49,7 @@ pub fn picture(telemetry: &Telemetry, findings: &[Finding], caption: &Caption) -
         PANELS.into_iter().filter_map(|panel| Some((panel, points().filter_map(panel.1).max()?))).collect_vec();
     let Some(start) = telemetry.start().filter(|_| !panels.is_empty()) else { return Ok(None) };
     let blame = |trace: &Trace| {
-        let mut alarms = findings.iter().filter(|finding| finding.severity > Severity::Info);
+        let mut alarms = findings.iter().filter(|finding| finding.is_alarm());
         let names_it =
             |finding: &&Finding| matches!(&finding.links[..], [link] if link.is_above(&trace.host, trace.bus_id));
         alarms.find(names_it).map(|finding| finding.summary.clone())

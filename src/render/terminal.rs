@@ -27,7 +27,7 @@ pub fn summary(record: &Record, folder: Option<&Path>) -> String {
     let missing = record.missing.iter().map(|work| format!("Missing {work}."));
     record.notes.iter().cloned().chain(skipped).chain(missing).for_each(|line| text += &wrapped("", &line));
     text += &findings(&record.findings);
-    let mark = if record.origin == Origin::Simulated { " (SIMULATED)" } else { "" };
+    let mark = if record.is_simulated() { " (SIMULATED)" } else { "" };
     let _ = writeln!(text, "\nVerdict: {}{mark}", record.verdict.to_string().to_uppercase());
     if let Some(folder) = folder {
         let _ = writeln!(text, "Report: {}", folder.join("report.html").display());

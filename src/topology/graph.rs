@@ -229,7 +229,12 @@ impl Graph {
         &self.graph[self.graph[id].lower]
     }
 
-    pub fn above(&self, id: LinkId) -> &Node {
+    /// Whether the link has a switch at its lower end.
+    pub fn is_switch_uplink(&self, id: LinkId) -> bool {
+        matches!(self.below(id).kind, NodeKind::Pci(PartKind::Switch, _))
+    }
+
+    fn above(&self, id: LinkId) -> &Node {
         &self.graph[self.graph[id].upper]
     }
 

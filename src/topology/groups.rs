@@ -21,7 +21,6 @@ const SMALLEST_BLOCK: usize = 4;
     Hash,
     strum::Display,
     strum::EnumString,
-    strum::VariantNames,
     serde::Serialize,
     serde::Deserialize,
     schemars::JsonSchema,
@@ -60,6 +59,11 @@ impl Graph {
             .map(|rank| self.lineage(rank).map(|(node, _)| *first_rank.entry(node).or_insert(rank)).collect())
             .collect();
         (0..self.ranks()).sorted_by_key(|rank| &keys[*rank]).collect()
+    }
+
+    /// Each host's ranks, in topology order.
+    pub fn ranks_by_host(&self) -> Vec<Vec<Rank>> {
+        self.topology_order().chunk_by(|a, b| self.host(*a) == self.host(*b)).map(<[Rank]>::to_vec).collect()
     }
 
     /// The groups that the tree gives, of two ranks or more, smallest first. No two have the same members.

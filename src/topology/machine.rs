@@ -94,10 +94,14 @@ impl Part {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum FabricKind {
+    #[strum(serialize = "xGMI")]
     Xgmi,
+    #[strum(serialize = "NVLink")]
     Nvlink,
 }
 

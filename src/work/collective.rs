@@ -53,11 +53,6 @@ impl CollectiveOp {
         matches!(self, Self::Broadcast | Self::Reduce | Self::Gather | Self::Scatter)
     }
 
-    /// In place, these would overwrite what they have yet to send, so they first copy their input aside.
-    pub const fn overwrites_its_input(self) -> bool {
-        matches!(self, Self::Alltoall | Self::Sendrecv)
-    }
-
     /// Whether the size is cut into a share for each rank.
     pub const fn is_split(self) -> bool {
         matches!(self, Self::AllGather | Self::ReduceScatter | Self::Alltoall | Self::Gather | Self::Scatter)
@@ -113,6 +108,15 @@ pub struct CollectiveSpec {
 impl CollectiveSpec {
     pub const ALL_REDUCE: Self =
         Self { op: CollectiveOp::AllReduce, dtype: DataType::Fp32, redop: ReduceOp::Sum, root: 0, in_place: false };
+
+    pub const fn placement(self) -> &'static str {
+        if self.in_place { "in place" } else { "out of place" }
+    }
+
+    /// In place, some would overwrite what they have yet to send, so they first copy their input aside.
+    pub const fn copies_input_aside(self) -> bool {
+        self.in_place && matches!(self.op, CollectiveOp::Alltoall | CollectiveOp::Sendrecv)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

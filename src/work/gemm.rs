@@ -136,6 +136,10 @@ impl GemmSpec {
         dtype.ok_or_else(|| format!("`{name}` is no type for a GEMM; give fp16, bf16, fp8, int8, fp32 or fp64"))
     }
 
+    pub fn has_usual_output(&self) -> bool {
+        Self::outputs(self.dtype).first() == Some(&self.output)
+    }
+
     pub fn flops(&self) -> f64 {
         self.shape.flops()
     }
@@ -171,7 +175,7 @@ impl GemmSpec {
 impl fmt::Display for GemmSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} {}", self.dtype, self.shape, self.layout)?;
-        if Self::outputs(self.dtype).first() != Some(&self.output) {
+        if !self.has_usual_output() {
             write!(f, " to {}", self.output)?;
         }
         if self.epilogue != Epilogue::None {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::topology::{BusId, DeviceId, Machine};
-use crate::units::Rank;
+use crate::units::{Rank, counted};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VisibleGpu {
@@ -72,10 +72,10 @@ fn too_many_ranks(host: &str, ranks: usize, view: &[VisibleGpu]) -> String {
         String::new()
     };
     format!(
-        "more ranks than GPUs: {host} has {ranks} ranks and {cards} visible GPU{}.{partitions} Start at most {} there \
+        "more ranks than GPUs: {host} has {ranks} ranks and {}.{partitions} Start at most {} there \
          (mpirun -n, srun --ntasks-per-node), or run collbench without a launcher. If GPUs are missing, look at \
          ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES, CUDA_VISIBLE_DEVICES and the job's --gpus-per-node.",
-        if cards == 1 { "" } else { "s" },
+        counted(cards, "visible GPU"),
         VisibleGpu::ranks_for(view),
     )
 }

@@ -4,8 +4,9 @@ use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use super::api::{Blas, Collectives, Device, DeviceBuffer, Export, Module, Patience, PinnedBuffer, Span, Stream};
-use crate::backend::payload::{POISON, Pattern};
+use crate::backend::payload::Pattern;
 use crate::backend::{Failure, Seat};
+use crate::compute::POISON;
 use crate::units::Bytes;
 
 /// Data goes to and from the device in pieces that stay in the CPU's cache while they are written or compared.

@@ -9,8 +9,7 @@ const SECRET_WORDS: [&str; 7] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "KEY",
 
 /// The environment variables that steer the vendors' libraries.
 pub fn variables() -> BTreeMap<String, String> {
-    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).filter(|(name, _)| is_recorded(name)).collect()
+    crate::os::environment().filter(|(name, _)| is_recorded(name)).collect()
 }
 
 fn is_recorded(name: &str) -> bool {

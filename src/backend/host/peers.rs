@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Instant;
 
-use crate::backend::payload::{CollectiveData, POISON, Pattern};
+use crate::backend::payload::{CollectiveData, Pattern};
 use crate::backend::{Backend, Failure, Lap, Seat, Token, Trail, wall_clock};
 use crate::comm::{self, Operands, Requests, Tag, Team};
-use crate::compute::Buffer;
+use crate::compute::{Buffer, POISON};
 use crate::os;
 use crate::units::Rank;
 use crate::work::{Collective, CollectiveOp, Engine, Transfer, Work};
@@ -174,7 +174,7 @@ impl Peers {
         let data = self.data(index, collective);
         let (input_offset, output_offset) = (data.input_offset, data.output_offset);
         let (aside, output) = (self.input.bytes().as_mut_ptr(), self.output.bytes().as_mut_ptr());
-        let copies_aside = spec.in_place && spec.op.overwrites_its_input();
+        let copies_aside = spec.copies_input_aside();
         let input = if spec.in_place && !copies_aside { output.wrapping_add(input_offset) } else { aside };
         let operands = Operands { input, output: output.wrapping_add(output_offset), count: collective.count() };
         let team = self.team.as_ref().ok_or_else(|| Failure::error("the communicator was not created"))?;

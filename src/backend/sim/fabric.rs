@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use crate::backend::Failure;
-use crate::topology::{BusId, Direction, FabricKind, Graph, LinkId, Medium, NodeKind, PartKind, PathClass};
+use crate::topology::{BusId, Direction, FabricKind, Graph, LinkId, Medium, NodeKind, PathClass};
 use crate::units::{GIGA, Rank};
 use crate::work::{Collective, CollectiveOp, End, Engine, Fault, Flow, Target, Transfer};
 
@@ -68,7 +68,7 @@ impl Fabric {
 
     fn links_of(&self, target: &Target, direction: Direction, fault: &Fault) -> Result<Vec<LinkId>> {
         let graph = &self.graph;
-        let is_switch = |link: &LinkId| matches!(graph.below(*link).kind, NodeKind::Pci(PartKind::Switch, _));
+        let is_switch = |link: &LinkId| graph.is_switch_uplink(*link);
         let upward = graph.links().filter(|link| graph.link(*link).direction == Direction::Up);
         let chosen: Vec<LinkId> = match target {
             Target::Switch(index) => upward.filter(is_switch).nth(*index).into_iter().collect(),
@@ -92,7 +92,7 @@ impl Fabric {
 
     fn switch_uplinks(&self, target: &Target, fault: &Fault) -> Result<Vec<LinkId>> {
         let mut links = self.links_of(target, Direction::Up, fault)?;
-        links.retain(|link| matches!(self.graph.below(*link).kind, NodeKind::Pci(PartKind::Switch, _)));
+        links.retain(|link| self.graph.is_switch_uplink(*link));
         ensure!(!links.is_empty(), "the fault `{fault}` must name a switch, such as switch0 or its bus id");
         Ok(links)
     }

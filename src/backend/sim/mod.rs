@@ -12,8 +12,9 @@ use anyhow::Result;
 
 use self::fabric::Fabric;
 use self::weather::Weather;
-use super::payload::{POISON, Pattern};
+use super::payload::Pattern;
 use super::{Backend, Failure, Lap, Token, Trail};
+use crate::compute::POISON;
 use crate::record::Record;
 use crate::topology::{Machine, Part, PcieLink};
 use crate::units::{Bytes, Rank};

@@ -11,8 +11,7 @@ const TILE: u64 = 16;
 /// Whether a library that has the type at all must have this product.
 fn is_plain(spec: &GemmSpec) -> bool {
     let is_aligned = [spec.shape.m(), spec.shape.n(), spec.shape.k()].iter().all(|size| size.is_multiple_of(TILE));
-    let has_usual_output = GemmSpec::outputs(spec.dtype).first() == Some(&spec.output);
-    is_aligned && has_usual_output && spec.layout == Layout::Tn && spec.epilogue == Epilogue::None
+    is_aligned && spec.has_usual_output() && spec.layout == Layout::Tn && spec.epilogue == Epilogue::None
 }
 
 pub fn finding(record: &Record) -> Option<Finding> {

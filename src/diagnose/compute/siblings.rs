@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{best_pass, on_cpu};
+use super::best_pass;
 use crate::record::{Finding, Kind, Measurement, Record, Severity, Suite};
 use crate::stats::{median, quantile, spread};
 use crate::units::{Rank, figure};
@@ -84,7 +84,7 @@ pub fn findings(record: &Record) -> Vec<Finding> {
 }
 
 fn judge(record: &Record, rank: Rank, families: BTreeMap<String, Vec<Standing>>) -> Option<Finding> {
-    let least = if on_cpu(record) { FAIL_LOSS } else { WARN_LOSS };
+    let least = if record.on_cpus() { FAIL_LOSS } else { WARN_LOSS };
     let slow = families.into_iter().filter_map(|(family, standings)| {
         let clear = standings.iter().filter(|standing| standing.loss >= least.max(SIGMAS * standing.noise));
         let is_slow = 2 * clear.count() > standings.len();
@@ -93,8 +93,8 @@ fn judge(record: &Record, rank: Rank, families: BTreeMap<String, Vec<Standing>>)
     let slow = slow.collect_vec();
     let worst = slow.iter().map(|(_, loss, _)| *loss).reduce(f64::max)?;
     let families = slow.iter().map(|(family, ..)| family).join(", ");
-    let one_host = record.devices.iter().map(|device| &device.id.host).all_equal();
-    let (severity, advice) = match (on_cpu(record), one_host) {
+    let one_host = record.has_one_host();
+    let (severity, advice) = match (record.on_cpus(), one_host) {
         (true, true) => (Severity::Info, "Cores of one host differ in kind and in load. Repeat on an idle host."),
         (true, false) => (Severity::Warn, "Check this host's load, its frequency governor and its memory channels."),
         (false, _) => (

@@ -11,7 +11,7 @@ use crate::diagnose::expected::{self, CROSS_SOCKET_SHARE};
 use crate::record::{Measurement, Suite};
 use crate::stats::{median, quantile};
 use crate::topology::{LinkId, PathClass};
-use crate::units::{Bytes, Rank};
+use crate::units::{Bytes, Rank, unordered};
 
 /// The loss against its own kind from which a cell is slow. The worst healthy cell in public logs loses 7%.
 const LEAST_LOSS: f64 = 0.10;
@@ -40,6 +40,10 @@ pub struct Cell<'a> {
 }
 
 impl Cell<'_> {
+    pub fn unordered(&self) -> [Rank; 2] {
+        unordered(self.from, self.to)
+    }
+
     pub fn ratio(&self) -> f64 {
         self.value / self.reference
     }
@@ -78,6 +82,7 @@ impl<'a> Cells<'a> {
         let measured = context.record.suite(suite).filter_map(|measurement| {
             let value = measurement.value.filter(|value| *value > 0.0 && value.is_finite())?;
             let (from, to) = (*measurement.ranks.first()?, *measurement.ranks.last()?);
+            // Suspects are sought in the middle of a run, before the record has expected values.
             let expected = expected::of(&context.graph, measurement).map(|expectation| expectation.value);
             let class = context.graph.class(from, to);
             Some(Cell {

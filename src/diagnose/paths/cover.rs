@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::cells::{Cell, Cells};
 use super::suspects::{Part, Suspect, line_up};
-use crate::diagnose::Context;
+use crate::diagnose::{Context, cited};
 use crate::record::Kind;
 use crate::stats::{median, quantile};
 use crate::topology::{Direction, Medium};
@@ -174,7 +174,7 @@ impl Cause {
                         link.below.is_some() && (link.below, &link.host) == (suspect.name.below, &suspect.name.host)
                     })
             });
-            let mut lines = about_it.map(|finding| format!("Platform check: {}", finding.summary)).collect_vec();
+            let mut lines = about_it.map(cited).collect_vec();
             if let Some(Medium::Pcie { capable, trained, .. }) =
                 suspect.link.map(|link| context.graph.link(link).medium)
                 && lines.is_empty()

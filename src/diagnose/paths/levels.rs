@@ -23,8 +23,8 @@ const BISECTING_SHARE: f64 = 0.5;
 type Pair = ([Rank; 2], f64);
 
 pub fn set_references(cells: &mut [Cell], sigma: f64) {
-    let key = |cell: &Cell| [cell.from.min(cell.to), cell.from.max(cell.to)];
-    let faster = cells.iter().map(|cell| (key(cell), cell.value)).into_grouping_map().max_by(|_, a, b| a.total_cmp(b));
+    let faster =
+        cells.iter().map(|cell| (cell.unordered(), cell.value)).into_grouping_map().max_by(|_, a, b| a.total_cmp(b));
     let pairs: Vec<Pair> = faster.into_iter().sorted_by(|a, b| a.1.total_cmp(&b.1)).collect();
     let levels = pairs.chunk_by(|a, b| (b.1 / a.1).ln() < LEVEL_GAP.max(Noise::SIGMAS * sigma)).collect_vec();
     let middle = |level: &[Pair]| median(level.iter().map(|(_, value)| *value)).unwrap_or(0.0);
@@ -49,7 +49,7 @@ pub fn set_references(cells: &mut [Cell], sigma: f64) {
     }
     let shares = shares_of_slow_cards(&pairs, &in_low_levels);
     for cell in cells {
-        let of_level = references.get(&key(cell)).copied().unwrap_or(cell.value);
+        let of_level = references.get(&cell.unordered()).copied().unwrap_or(cell.value);
         // A cell that its level already shows to be slow keeps that reference.
         let share = [cell.from, cell.to].iter().filter_map(|rank| shares.get(rank)).copied().reduce(f64::min);
         cell.reference = share

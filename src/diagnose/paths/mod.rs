@@ -14,7 +14,7 @@ pub use cells::{healthy_level, is_large};
 use self::cells::Cells;
 use self::noise::Noise;
 use self::words::Narrator;
-use super::{Blamed, Context, FAILING_LOSS};
+use super::{Blamed, Context, FAILING_LOSS, cited};
 use crate::record::{Finding, Kind, Measurement, Severity, Suite};
 use crate::stats::median;
 use crate::topology::PathClass;
@@ -31,7 +31,7 @@ fn first_matrix(context: &Context) -> Option<Suite> {
 
 /// Two-way figures are bimodal on some healthy machines, and on CPUs a second matrix adds only more noise.
 fn is_judged(context: &Context, suite: Suite) -> bool {
-    let is_second = BANDWIDTH_MATRICES.contains(&suite) && suite != Suite::P2pBidir && !context.on_cpus();
+    let is_second = BANDWIDTH_MATRICES.contains(&suite) && suite != Suite::P2pBidir && !context.record.on_cpus();
     Some(suite) == first_matrix(context) || is_second || suite == Suite::HostCopy
 }
 
@@ -120,11 +120,11 @@ fn slow_everywhere(context: &Context, matrix: &Cells) -> Option<Finding> {
         ),
         false => format!("Host copies reach only {share:.2}× too, which points at the links' speed or payload size."),
     });
-    let platform = context.record.platform.iter().filter(|finding| finding.severity > Severity::Info);
+    let platform = context.record.platform.iter().filter(|finding| finding.is_alarm());
     let severity = if 1.0 - efficiency >= FAILING_LOSS { Severity::Fail } else { Severity::Warn };
     Some(Finding {
         pairs: matrix.cells.iter().map(|cell| [cell.from, cell.to]).sorted().collect(),
-        evidence: by_host_copies.into_iter().chain(platform.map(|finding| format!("Platform check: {}", finding.summary))).collect(),
+        evidence: by_host_copies.into_iter().chain(platform.map(cited)).collect(),
         advice: "Suspect what all cards share: the slots' PCIe generation in the BIOS, the payload size, ACS or the IOMMU. Run \
                  `collbench doctor` as root, and `collbench p2p-kernel` to see whether the copy engine is the limit."
             .to_owned(),
@@ -134,8 +134,8 @@ fn slow_everywhere(context: &Context, matrix: &Cells) -> Option<Finding> {
 
 fn noisy(context: &Context, matrix: &Cells) -> Option<Finding> {
     let sigma = median(matrix.cells.iter().map(|cell| cell.sigma))?;
-    let least_visible = 1.0 - (-Noise::SIGMAS * sigma).exp();
-    let is_noisy = |sigma: f64| 1.0 - (-Noise::SIGMAS * sigma).exp() > FAILING_LOSS;
+    let least_visible = |sigma: f64| 1.0 - (-Noise::SIGMAS * sigma).exp();
+    let is_noisy = |sigma: f64| least_visible(sigma) > FAILING_LOSS;
     if !(is_noisy(matrix.scatter) || (context.record.crowded && is_noisy(sigma))) {
         return None;
     }
@@ -149,8 +149,10 @@ fn noisy(context: &Context, matrix: &Cells) -> Option<Finding> {
             "Stop whatever else is using the machine, and run again; a larger --size helps too.",
         ),
     };
-    let summary =
-        format!("{cause} Nothing can be concluded about losses below {:.0}%.", 100.0 * least_visible.max(FAILING_LOSS));
+    let summary = format!(
+        "{cause} Nothing can be concluded about losses below {:.0}%.",
+        100.0 * least_visible(sigma).max(FAILING_LOSS)
+    );
     Some(Finding {
         evidence: vec![format!("Cells of `{}` scatter by {:.0}%.", matrix.suite, 100.0 * matrix.scatter)],
         advice: advice.to_owned(),
@@ -159,7 +161,7 @@ fn noisy(context: &Context, matrix: &Cells) -> Option<Finding> {
 }
 
 fn inferred_groups(context: &Context, matrix: &Cells) -> Option<Finding> {
-    let is_unmapped = !context.on_cpus() && matrix.cells.iter().all(|cell| cell.class == PathClass::Unknown);
+    let is_unmapped = !context.record.on_cpus() && matrix.cells.iter().all(|cell| cell.class == PathClass::Unknown);
     let groups = levels::groups(&matrix.cells, context.graph.ranks()).filter(|_| is_unmapped)?;
     let (joined, lone): (Vec<_>, Vec<_>) = groups.iter().partition(|group| group.len() > 1);
     // A card that stands alone because it is slow has a finding of its own.

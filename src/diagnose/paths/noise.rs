@@ -35,8 +35,8 @@ impl Noise {
 
     pub fn of(context: &Context, cells: &[Cell]) -> Self {
         let floors = if cells[0].class == PathClass::Net { NETWORK_FLOOR } else { SHARED_MEMORY_FLOOR };
-        let floor = if context.on_cpus() { floors[usize::from(!context.record.crowded)] } else { 0.0 };
-        let mut noise = Self { observed: 0.0, floor, on_cpus: context.on_cpus() };
+        let floor = if context.record.on_cpus() { floors[usize::from(!context.record.crowded)] } else { 0.0 };
+        let mut noise = Self { observed: 0.0, floor, on_cpus: context.record.on_cpus() };
         let within_cells = median(cells.iter().filter_map(|cell| cell.measurement.error_of_median()));
         // The first pass was picked for being low, so only the later ones tell how well a figure repeats.
         let between_passes = median(cells.iter().filter_map(|cell| spread(cell.measurement.passes.get(1..)?)));

@@ -55,7 +55,7 @@ impl Suspect {
             _ => (Part::Card, card()),
         };
         // A log may give a card's address although nothing is known of the tree above it.
-        if let (NodeKind::Unplaced(rank), false) = (below.kind, context.on_cpus())
+        if let (NodeKind::Unplaced(rank), false) = (below.kind, context.record.on_cpus())
             && let Some(bus_id) = context.record.devices[rank].id.bus_id
         {
             name = LinkName { below: Some(bus_id), part: None, ..name };

@@ -11,7 +11,7 @@ use crate::diagnose::{Context, FAILING_LOSS, MOST_EVIDENCE};
 use crate::record::{Finding, Kind, Origin, Severity, Suite};
 use crate::stats::median;
 use crate::topology::{Direction, LinkId, LinkName, PathClass};
-use crate::units::{Rank, figure};
+use crate::units::{Rank, counted, figure};
 
 /// A cell with no others to back it must lose this much, by this many times its noise. The widest gap between two
 /// directions in public logs of healthy machines is 11.6%.
@@ -62,9 +62,8 @@ impl std::fmt::Display for Loss {
 
 impl<'a> Narrator<'a> {
     pub fn new(context: &'a Context<'a>, matrix: &'a Cells<'a>) -> Self {
-        let of_slow_pairs = |cell: &Cell| [cell.from.min(cell.to), cell.from.max(cell.to)];
-        let slow: BTreeSet<_> = matrix.cells.iter().filter(|cell| cell.is_slow()).map(of_slow_pairs).collect();
-        let cells = matrix.cells.iter().filter(|cell| slow.contains(&of_slow_pairs(cell)));
+        let slow: BTreeSet<_> = matrix.cells.iter().filter(|cell| cell.is_slow()).map(Cell::unordered).collect();
+        let cells = matrix.cells.iter().filter(|cell| slow.contains(&cell.unordered()));
         Self { context, matrix, by_pair: cells.map(|cell| ([cell.from, cell.to], cell)).collect() }
     }
 
@@ -126,7 +125,7 @@ impl<'a> Narrator<'a> {
     pub fn lone_pairs(&self, leftover: &[usize]) -> Vec<Finding> {
         let cells =
             self.cells(leftover).into_iter().filter(|cell| cell.from != cell.to && cell.loses(LONE_LOSS, LONE_SIGMAS));
-        let pairs = cells.into_group_map_by(|cell| [cell.from.min(cell.to), cell.from.max(cell.to)]);
+        let pairs = cells.into_group_map_by(|cell| cell.unordered());
         let pairs = pairs.into_iter().sorted_by_key(|(pair, _)| *pair).map(|(_, cells)| cells).collect_vec();
         let mut findings = Vec::new();
         let mut lone = Vec::new();
@@ -217,9 +216,8 @@ impl<'a> Narrator<'a> {
         let severity = if is_confirmed && 1.0 - loss.share() >= FAILING_LOSS { Severity::Fail } else { Severity::Warn };
         let slowest = cells.iter().k_smallest_by(MOST_EVIDENCE / 3, |a, b| a.ratio().total_cmp(&b.ratio()));
         let count = format!(
-            "{} slow cell{} in `{}`, {repeated} of them measured again; the run's noise is {:.1}%.",
-            cells.len(),
-            if cells.len() == 1 { "" } else { "s" },
+            "{} in `{}`, {repeated} of them measured again; the run's noise is {:.1}%.",
+            counted(cells.len(), "slow cell"),
             self.matrix.suite,
             100.0 * noise
         );
@@ -262,7 +260,9 @@ impl<'a> Narrator<'a> {
 
     fn advice(&self, part: Part) -> &'static str {
         match part {
-            Part::Card if self.context.on_cpus() => "Check that rank's CPU binding, and what else runs on its core.",
+            Part::Card if self.context.record.on_cpus() => {
+                "Check that rank's CPU binding, and what else runs on its core."
+            }
             Part::Card => {
                 "Reseat the card and its riser. Then swap it with a healthy card and run again: `collbench compare` says \
                  whether the fault followed the card or stayed with the slot."

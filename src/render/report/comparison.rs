@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::document::{Block, Document, MOST_ROWS, Section};
 use crate::compare::{Change, Comparison, Difference, Effect, Member, Setting};
-use crate::record::{Origin, Record, Suite, Verdict};
+use crate::record::{Record, Suite, Verdict};
 use crate::render::figure::{Caption, Picture, printable};
 use crate::render::heatmap::{Axis, Cell, Heatmap, Scale};
 use crate::render::matrix::MOST_ROWS_DRAWN;
@@ -42,7 +42,7 @@ pub fn comparison_text(comparison: &Comparison) -> String {
 
 /// `records` are the runs' own, the first one first.
 pub fn comparison_files(comparison: &Comparison, records: &[&Record]) -> Result<Vec<(String, Vec<u8>)>> {
-    let simulated = records.iter().any(|record| record.origin == Origin::Simulated);
+    let simulated = records.iter().any(|record| record.is_simulated());
     let pictures: Vec<Vec<Picture>> = detailed(comparison)
         .enumerate()
         .map(|(index, later)| heatmaps(&comparison.first, records[0], later, index, simulated))

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 
-use crate::record::{Measurement, Origin, Record, Severity, Suite};
+use crate::record::{Measurement, Record, Suite};
 use crate::render::matrix::{Matrix, why_unmeasured};
 use crate::topology::{Graph, Medium};
 use crate::units::{Rank, figure};
@@ -30,7 +30,7 @@ impl Grid {
     pub fn of(record: &Record, graph: &Graph, matrix: &Matrix) -> Self {
         let (suite, order) = (matrix.suite, &matrix.order);
         let largest = record.suite(suite).filter_map(|entry| entry.value).fold(f64::MIN_POSITIVE, f64::max);
-        let alarms = record.findings.iter().filter(|finding| finding.severity > Severity::Info && suite == Suite::P2p);
+        let alarms = record.findings.iter().filter(|finding| finding.is_alarm() && suite == Suite::P2p);
         let blamed: HashSet<&[Rank; 2]> = alarms.flat_map(|finding| &finding.pairs).collect();
         let cell = |from: Rank, to: Rank| {
             let entry = matrix.cell(from, to);
@@ -46,7 +46,7 @@ impl Grid {
         let deepest = order.windows(2).map(|two| graph.shared_depth(two[0], two[1])).max().unwrap_or(0);
         let starts_group = |index: usize| index > 0 && graph.shared_depth(order[index - 1], order[index]) < deepest;
         let rows = if suite.is_directed() { " Rows are sources, columns destinations." } else { "" };
-        let simulated = if record.origin == Origin::Simulated { " SIMULATED." } else { "" };
+        let simulated = if record.is_simulated() { " SIMULATED." } else { "" };
         Self {
             suite,
             caption: format!("{}.{rows}{simulated}", matrix.readable_table().title),

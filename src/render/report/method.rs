@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use regex_lite::Regex;
 
 use super::document::{Block, Section};
 use crate::record::{Origin, Record, Suite};
 use crate::render::table::Table;
-use crate::text::shell_word;
+use crate::text::{pattern, shell_word};
 use crate::units::Bytes;
 
 /// A GEMM suite names a library solution for each shape.
@@ -44,7 +43,7 @@ pub fn section<'a>(record: &Record) -> Section<'a> {
 
 /// A run's folder is never overwritten, so the command would fail with its `--out`.
 fn without_out(command: &str) -> String {
-    let word = Regex::new(r"(?:'[^']*'|\\'|[^ '])+").expect("the pattern is valid");
+    let word = pattern!(r"(?:'[^']*'|\\'|[^ '])+");
     let mut words = word.find_iter(command).map(|found| found.as_str());
     let mut kept = Vec::new();
     while let Some(word) = words.next() {

@@ -10,6 +10,7 @@ use crate::render::checklist;
 use crate::render::figure::Picture;
 use crate::render::matrix::Matrix;
 use crate::render::table::Table;
+use crate::units::counted;
 
 const MACHINE: &str = "Machine";
 const TELEMETRY: &str = "Telemetry";
@@ -60,7 +61,6 @@ pub fn document<'a>(record: &Record, pictures: &'a [Picture], tables: &[Table]) 
 
 fn headline(record: &Record) -> String {
     let count = |severity| record.findings.iter().filter(|finding| finding.severity == severity).count();
-    let counted = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let reason = match record.verdict {
         Verdict::Pass => "No fault was found",
         Verdict::Warn => &format!("Nothing failed, with {}", counted(count(Severity::Warn), "warning")),

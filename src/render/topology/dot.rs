@@ -3,7 +3,7 @@
 use super::outline::{Item, outline};
 use crate::record::Finding;
 use crate::render::figure::printable;
-use crate::topology::{FabricKind, Machine};
+use crate::topology::Machine;
 
 pub fn dot(machine: &Machine, findings: &[Finding]) -> String {
     let devices = machine.ids_in_bus_order();
@@ -12,8 +12,7 @@ pub fn dot(machine: &Machine, findings: &[Finding]) -> String {
         add(item, index, &mut lines);
         for link in &host.fabric {
             let to = link.to.map_or("fabric switches".to_owned(), |to| to.to_string());
-            let kind = if link.kind == FabricKind::Xgmi { "xGMI" } else { "NVLink" };
-            let style = format!("label={kind}, style=dashed, constraint=false");
+            let style = format!("label={}, style=dashed, constraint=false", link.kind);
             lines.push(format!("\"{index}/{}\" -- \"{index}/{to}\" [{style}]", link.from));
         }
     }

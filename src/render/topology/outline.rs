@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::record::{Finding, Kind, Severity};
+use crate::record::{Finding, Kind};
 use crate::topology::{BusId, DeviceId, FabricKind, Host, Machine, NodeKind, Part, PartKind, Root};
 
 #[derive(Clone, Debug, Default)]
@@ -34,8 +34,7 @@ impl Item {
 
 /// One item a host. GPUs are numbered by their place in `devices`.
 pub fn outline(machine: &Machine, devices: &[DeviceId], findings: &[Finding]) -> Vec<Item> {
-    let faults =
-        findings.iter().filter(|finding| finding.kind == Kind::LinkDegraded && finding.severity > Severity::Info);
+    let faults = findings.iter().filter(|finding| finding.kind == Kind::LinkDegraded && finding.is_alarm());
     let faults = faults.flat_map(|finding| &finding.links).collect_vec();
     let of_host = |host: &Host| {
         let here = faults.iter().filter(|link| link.host.iter().all(|name| *name == host.name));
@@ -47,9 +46,8 @@ pub fn outline(machine: &Machine, devices: &[DeviceId], findings: &[Finding]) ->
 /// Such as `28 xGMI links`, where there are any.
 pub fn fabric_summary(machine: &Machine) -> Option<String> {
     let kinds = machine.hosts.iter().flat_map(|host| &host.fabric).counts_by(|link| (link.kind, link.to.is_none()));
-    let describe = |((kind, switched), count)| {
-        let name = if kind == FabricKind::Xgmi { "xGMI" } else { "NVLink" };
-        if switched { format!("{count} GPUs on {name} switches") } else { format!("{count} pairs joined by {name}") }
+    let describe = |((kind, switched), count): ((FabricKind, bool), usize)| {
+        if switched { format!("{count} GPUs on {kind} switches") } else { format!("{count} pairs joined by {kind}") }
     };
     Some(kinds.into_iter().sorted().map(describe).join(", ")).filter(|summary| !summary.is_empty())
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, ensure};
 
-use super::ids::{AMD, AMD_GRAPHICS, BROADCOM, CLASS_ACCELERATOR};
+use super::ids::{AMD, AMD_GRAPHICS, BROADCOM, CLASS_ACCELERATOR, PEX880XX, PEX890XX};
 use super::{Function, Inventory};
 use crate::topology::{BusId, DEEPEST_SWITCH, PartKind, PcieLink};
 
@@ -148,7 +148,7 @@ fn is_one_chip(outer: &Function, inner: &Function) -> bool {
     let level = |port: &Function| port.subsystem.filter(|(vendor, _)| *vendor == BROADCOM).map(|(_, id)| id >> 12);
     let by_ids = matches!(
         (outer.device, level(outer), level(inner)),
-        (Some(0xc010), Some(0xa), Some(0xa)) | (Some(0xc030), Some(0), Some(1))
+        (Some(PEX880XX), Some(0xa), Some(0xa)) | (Some(PEX890XX), Some(0), Some(1))
     );
     let by_serial = outer.serial.is_some() && outer.serial == inner.serial;
     [outer.vendor, inner.vendor] == [Some(BROADCOM); 2] && outer.device == inner.device && (by_ids || by_serial)

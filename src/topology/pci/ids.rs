@@ -11,14 +11,18 @@ pub const CLASS_ETHERNET: u16 = 0x0200;
 pub const CLASS_VGA: u16 = 0x0300;
 pub const CLASS_3D: u16 = 0x0302;
 pub const CLASS_BRIDGE: u16 = 0x0604;
+pub const CLASS_NVSWITCH: u16 = 0x0680;
 pub const CLASS_ACCELERATOR: u16 = 0x1200;
 
 /// The Radeon AI PRO cards share this device id and differ in revision.
 pub const NAVI_48_PRO: u16 = 0x7551;
+pub const PEX880XX: u16 = 0xc010;
+pub const PEX890XX: u16 = 0xc030;
+pub const ES1000: u16 = 0x515e;
 
 /// AMD's display functions that are no cards: the ES1000 of old BMCs, and the graphics inside Ryzen CPUs.
 const AMD_INTEGRATED: [u16; 15] = [
-    0x515e, 0x13c0, 0x1506, 0x150e, 0x15bf, 0x15c8, 0x15d8, 0x15dd, 0x15e7, 0x1636, 0x1638, 0x164c, 0x164e, 0x1681,
+    ES1000, 0x13c0, 0x1506, 0x150e, 0x15bf, 0x15c8, 0x15d8, 0x15dd, 0x15e7, 0x1636, 0x1638, 0x164c, 0x164e, 0x1681,
     0x1900,
 ];
 
@@ -50,8 +54,8 @@ const MODELS: &[(u16, u16, Option<u8>, &str)] = &[
     (NVIDIA, 0x2331, None, "H100 PCIe"),
     (NVIDIA, 0x2335, None, "H200 SXM 141GB"),
     (NVIDIA, 0x26b1, None, "RTX 6000 Ada Generation"),
-    (BROADCOM, 0xc010, None, "PEX880xx"),
-    (BROADCOM, 0xc030, None, "PEX890xx"),
+    (BROADCOM, PEX880XX, None, "PEX880xx"),
+    (BROADCOM, PEX890XX, None, "PEX890xx"),
 ];
 
 impl Function {

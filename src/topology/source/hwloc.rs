@@ -6,13 +6,11 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 use roxmltree::Node;
 
-use super::hexadecimal;
-use super::xml;
+use super::{hexadecimal, xml};
 use crate::topology::pci::Inventory;
+use crate::topology::pci::ids::CLASS_NVSWITCH;
 use crate::topology::{BusId, FabricKind, PcieLink};
 use crate::units::MEGABYTES_PER_GIGABYTE;
-
-const CLASS_NVSWITCH: u16 = 0x0680;
 
 pub fn read(topology: Node<'_, '_>) -> Result<Inventory> {
     let machine = topology.children().find(|child| child.has_tag_name("object"));

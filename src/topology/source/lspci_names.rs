@@ -1,10 +1,7 @@
 //! Recovers ids from the way lspci describes a function: by names, by numbers, or by both.
 
-use std::sync::LazyLock;
-
-use regex_lite::Regex;
-
 use super::hexadecimal;
+use crate::text::pattern;
 use crate::topology::pci::{Function, ids};
 
 /// Stands for any vendor that is named but of no interest.
@@ -29,13 +26,15 @@ const CLASSES: [(&str, u16); 8] = [
     ("Network controller", 0x0280),
 ];
 /// Names that pci.ids gives to ids on which something depends.
-const DEVICES: [(&str, u16); 4] =
-    [("AI PRO R9700", ids::NAVI_48_PRO), ("PEX880xx", 0xc010), ("PEX890xx", 0xc030), ("ES1000", 0x515e)];
+const DEVICES: [(&str, u16); 4] = [
+    ("AI PRO R9700", ids::NAVI_48_PRO),
+    ("PEX880xx", ids::PEX880XX),
+    ("PEX890xx", ids::PEX890XX),
+    ("ES1000", ids::ES1000),
+];
 const NVSWITCHES: [u16; 3] = [0x1ac2, 0x1af1, 0x22a3];
 
 pub fn describe(function: &mut Function, class: Option<&str>, description: &str) {
-    static IDS: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?:^|\[)([0-9a-f]{4}):([0-9a-f]{4})\]?$").expect("the pattern is valid"));
     let description = description.split(" (prog-if").next().unwrap_or_default().trim();
     let (description, revision) = description.rsplit_once(" (rev ").unwrap_or((description, "00"));
     function.revision = revision.get(..2).and_then(hexadecimal);
@@ -46,7 +45,7 @@ pub fn describe(function: &mut Function, class: Option<&str>, description: &str)
     });
 
     let tail = description.rfind('[').unwrap_or(0);
-    let numbers = IDS.captures(&description[tail..]);
+    let numbers = pattern!(r"(?:^|\[)([0-9a-f]{4}):([0-9a-f]{4})\]?$").captures(&description[tail..]);
     let named = if numbers.is_some() { description[..tail].trim_end() } else { description };
     let vendor = VENDORS.iter().find_map(|(name, id)| Some((*id, named.strip_prefix(name)?.trim_start())));
     let (vendor, product) = vendor.unwrap_or((OTHER_VENDOR, named));

@@ -1,20 +1,19 @@
 //! The drawing of `lspci -tv`, in which a function's column tells which bridge it is below.
 
-use std::sync::LazyLock;
-
 use anyhow::{Context, Result, ensure};
 use regex_lite::Regex;
 
 use super::lspci_names::{class_by_name, describe};
+use crate::text::pattern;
 use crate::topology::BusId;
 use crate::topology::pci::{Inventory, ids};
 
 /// Either a bus, as `[0000:40]`, or a function, as `01.1`, with the buses that it leads to if it is a bridge.
-static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    let bus = r"\[(?<bus>[0-9a-f]+:[0-9a-f]{2})\]";
-    let function = r"(?<slot>[0-9a-f]{2}\.[0-7])(?:-\[(?:[0-9a-f]+:)?(?<next>[0-9a-f]{2})(?:-[0-9a-f]{2})?\])?";
-    Regex::new(&format!(r"^[-+\\| ]*?(?<token>{bus}|{function})")).expect("the pattern is valid")
-});
+fn token() -> &'static Regex {
+    const BUS: &str = r"\[(?<bus>[0-9a-f]+:[0-9a-f]{2})\]";
+    const FUNCTION: &str = r"(?<slot>[0-9a-f]{2}\.[0-7])(?:-\[(?:[0-9a-f]+:)?(?<next>[0-9a-f]{2})(?:-[0-9a-f]{2})?\])?";
+    pattern!(&format!(r"^[-+\\| ]*?(?<token>{BUS}|{FUNCTION})"))
+}
 
 /// A bus that later tokens may be on.
 struct Branch {
@@ -25,7 +24,7 @@ struct Branch {
 
 pub fn is_start(line: &str) -> bool {
     let line = line.trim_start();
-    (line.starts_with("-[") || line.starts_with("-+-[")) && TOKEN.is_match(line)
+    (line.starts_with("-[") || line.starts_with("-+-[")) && token().is_match(line)
 }
 
 pub fn read(text: &str) -> Result<Inventory> {
@@ -53,7 +52,7 @@ pub fn read(text: &str) -> Result<Inventory> {
 /// Returns how much of the line is drawing.
 fn read_line(line: &str, branches: &mut Vec<Branch>, inventory: &mut Inventory) -> Result<usize> {
     let mut drawn = 0;
-    while let Some(found) = TOKEN.captures(&line[drawn..]) {
+    while let Some(found) = token().captures(&line[drawn..]) {
         let column = drawn + found[0].len() - found["token"].len();
         drawn += found[0].len();
         branches.truncate(branches.partition_point(|branch| branch.column < column));

@@ -17,11 +17,9 @@ mod yaml;
 mod yaml_writer;
 
 use std::path::Path;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
-use regex_lite::Regex;
 
 pub use yaml::yaml_schema;
 pub use yaml_writer::to_yaml;
@@ -30,6 +28,7 @@ use self::files::Files;
 use super::Machine;
 use super::pci::Inventory;
 use crate::text;
+use crate::text::pattern;
 
 pub const BUILT_IN: [(&str, &str); 4] = [
     ("r9600d-16", include_str!("../../../topologies/r9600d-16.yaml")),
@@ -116,12 +115,9 @@ fn read_content(bytes: &[u8], name: &str) -> Result<Reading> {
 
 /// Empties the shell prompts and Markdown fences that pasting leaves above and below a text.
 fn without_prompts(text: &str) -> String {
-    static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"^(```|\[sudo\] |(\(\S+\) )?(\[?[\w.-]+@[^<]*?|[\w.~/:-]*)[$#%❯]( |$))";
-        Regex::new(pattern).expect("the pattern is valid")
-    });
+    let prompt = pattern!(r"^(```|\[sudo\] |(\(\S+\) )?(\[?[\w.-]+@[^<]*?|[\w.~/:-]*)[$#%❯]( |$))");
     let mut lines: Vec<&str> = text.split('\n').collect();
-    let is_extra = |line: &&mut &str| line.trim().is_empty() || PROMPT.is_match(line);
+    let is_extra = |line: &&mut &str| line.trim().is_empty() || prompt.is_match(line);
     lines.iter_mut().take_while(is_extra).for_each(|line| *line = "");
     lines.iter_mut().rev().take_while(is_extra).for_each(|line| *line = "");
     lines.join("\n")
@@ -143,6 +139,11 @@ fn name_of(path: &Path) -> String {
 
 fn hexadecimal<T: TryFrom<u64>>(text: &str) -> Option<T> {
     u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()?.try_into().ok()
+}
+
+/// The base class and subclass of a code such as `0x030200`.
+fn class_code(text: &str) -> Option<u16> {
+    hexadecimal::<u32>(text).map(|code| (code >> 8) as u16)
 }
 
 #[cfg(test)]

@@ -3,12 +3,9 @@
 use anyhow::{Result, ensure};
 use roxmltree::Node;
 
-use super::hexadecimal;
-use super::xml;
+use super::{class_code, hexadecimal, xml};
 use crate::topology::pci::{Inventory, PortType, ids};
 use crate::topology::{FabricKind, PcieLink};
-
-const CLASS_NVSWITCH: &str = "0x068000";
 
 pub fn read(system: Node<'_, '_>) -> Result<Inventory> {
     ensure!(
@@ -41,7 +38,7 @@ fn read_function(element: Node<'_, '_>, inventory: &mut Inventory) -> Result<()>
     let function = inventory.function(bus_id);
     function.parent = element.parent_element().and_then(|parent| parent.attribute("busid")?.parse().ok());
     function.numa = cpu.and_then(|cpu| cpu.attribute("numaid")?.parse().ok());
-    function.class = hexadecimal::<u32>(text("class")).map(|class| (class >> 8) as u16);
+    function.class = class_code(text("class"));
     (function.vendor, function.device) = (id("vendor"), id("device"));
     function.subsystem = id("subsystem_vendor").zip(id("subsystem_device"));
     function.capable = PcieLink::from_speed_and_width(text("link_speed"), text("link_width"));
@@ -62,8 +59,8 @@ fn read_function(element: Node<'_, '_>, inventory: &mut Inventory) -> Result<()>
         };
         let count = link.attribute("count").and_then(|count| count.parse::<u32>().ok()).filter(|count| *count > 0);
         // A target that is no address is the CPU, or a switch that the guest cannot see.
-        let to = match (link.attribute("tclass"), xml::address(link, "target")) {
-            (Some(CLASS_NVSWITCH), _) => None,
+        let to = match (link.attribute("tclass").and_then(class_code), xml::address(link, "target")) {
+            (Some(ids::CLASS_NVSWITCH), _) => None,
             (_, Ok(target)) => Some(target),
             (_, Err(_)) => continue,
         };

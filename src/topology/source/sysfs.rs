@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::files::Files;
-use super::hexadecimal;
-use super::{config_space, kfd, system};
+use super::{class_code, config_space, hexadecimal, kfd, system};
 use crate::topology::pci::{Card, Errors, Function, Inventory, ids};
 use crate::topology::{BusId, PcieLink};
 use crate::units::Bytes;
@@ -55,7 +54,7 @@ fn read_function(files: &Files, bus_id: BusId, nodes: &BTreeMap<u32, NumaNode>) 
             .split('/')
             .find_map(|name| name.strip_prefix("pci").filter(|bus| bus.contains(':')))
             .map(Into::into),
-        class: text("class").and_then(|class| hexadecimal::<u32>(&class)).map(|class| (class >> 8) as u16),
+        class: text("class").and_then(|class| class_code(&class)),
         vendor: id("vendor"),
         device: id("device"),
         numa: match text("numa_node") {

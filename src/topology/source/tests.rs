@@ -37,7 +37,7 @@ fn every_format_gives_the_same_cards_below_the_same_switch() {
 
 #[test]
 fn a_radeons_link_is_its_slots_and_its_model_is_its_revisions() {
-    let numbers = Regex::new(r" \[[0-9a-f:]+\]").unwrap();
+    let numbers = pattern!(r" \[[0-9a-f:]+\]");
     let plain = numbers.replace_all(&LSPCI.replace("[58]", "[58.]").replace("0000:", ""), "").replace("[58.]", "[58]");
     assert_eq!(machine(&plain), machine(LSPCI));
     let card = machine(LSPCI).gpus()[1].part.clone();

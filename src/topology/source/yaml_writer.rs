@@ -5,7 +5,7 @@ use std::fmt::Display;
 use itertools::Itertools;
 
 use super::yaml::FORMAT;
-use crate::topology::{FabricKind, FabricLink, Host, Machine, Part, PartKind, PcieLink, Root};
+use crate::topology::{FabricLink, Host, Machine, Part, PartKind, PcieLink, Root};
 
 type Lines = Vec<String>;
 
@@ -57,7 +57,7 @@ fn part(part: &Part) -> Lines {
 
 fn fabric_link(link: &FabricLink) -> Lines {
     one_line(&fields([
-        ("kind", plain(Some(if link.kind == FabricKind::Xgmi { "xgmi" } else { "nvlink" }))),
+        ("kind", Some(link.kind.to_string().to_lowercase())),
         ("from", Some(scalar(&link.from.to_string()))),
         ("to", link.to.map(|to| scalar(&to.to_string()))),
         ("count", plain(link.count)),

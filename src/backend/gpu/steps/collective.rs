@@ -25,11 +25,6 @@ fn is_its_own_barrier(spec: CollectiveSpec) -> bool {
     !spec.in_place && !spec.op.has_root() && spec.op != CollectiveOp::Sendrecv
 }
 
-/// RCCL would overwrite data that it has yet to send.
-fn copies_aside(spec: CollectiveSpec) -> bool {
-    spec.in_place && spec.op.overwrites_its_input()
-}
-
 impl Collectives {
     pub fn open(rig: &mut Rig, group: &mut Group, works: &[Work], offer: &mut Offer) -> Result<Self, Failure> {
         let works = all(works, |work| if let Work::Collective(work) = work { Some(work.clone()) } else { None })?;
@@ -65,7 +60,11 @@ impl Step for Collectives {
     fn prepare(&mut self, rig: &mut Rig, group: &Group, index: usize) -> Result<String, Failure> {
         let method = group.communicator()?.method(self.works[index].spec)?;
         self.prime(rig, index)?;
-        Ok(if copies_aside(self.works[index].spec) { method + ", after copying the input aside" } else { method })
+        Ok(if self.works[index].spec.copies_input_aside() {
+            method + ", after copying the input aside"
+        } else {
+            method
+        })
     }
 
     /// Ranks get the order at different times. So the clock starts behind a barrier on the device, or an early rank
@@ -74,7 +73,7 @@ impl Step for Collectives {
         let (_, input, output) = self.buffers(rig, index);
         let (work, stream, communicator) = (&self.works[index], rig.stream(), group.communicator()?);
         let run = || {
-            let aside = if copies_aside(work.spec) { rig.source.span().first(input.len) } else { input };
+            let aside = if work.spec.copies_input_aside() { rig.source.span().first(input.len) } else { input };
             if aside != input {
                 stream.copy(aside, input)?;
             }

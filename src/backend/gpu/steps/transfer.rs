@@ -12,8 +12,9 @@ use super::start_line::StartLine;
 use super::{Group, Offer, Offers, Step, all};
 use crate::backend::gpu::api::{Import, Message, PeerAccess, PinnedBuffer, SharedMemory, Span};
 use crate::backend::gpu::rig::Rig;
-use crate::backend::payload::{POISON, Pattern};
+use crate::backend::payload::Pattern;
 use crate::backend::{Failure, Lap};
+use crate::compute::POISON;
 use crate::units::{Bytes, Rank};
 use crate::work::{End, Flow, Transfer, Work};
 
