@@ -66,7 +66,9 @@ pub trait Backend {
     fn open(&mut self, works: &[Work]) -> Result<Token, Failure>;
 
     /// Opens the peers' handles or creates the communicator.
-    fn connect(&mut self, tokens: &BTreeMap<Rank, Token>) -> Result<(), Failure>;
+    fn connect(&mut self, _tokens: &BTreeMap<Rank, Token>) -> Result<(), Failure> {
+        Ok(())
+    }
 
     /// Fills the inputs and picks a kernel. Returns the method in words, or why this work alone cannot run.
     fn prepare(&mut self, index: usize) -> Result<String, Failure>;
@@ -84,7 +86,9 @@ pub trait Backend {
     fn release(&mut self) -> Result<(), Failure>;
 
     /// The versions of the libraries that have been loaded so far.
-    fn versions(&self) -> BTreeMap<String, String>;
+    fn versions(&self) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
 }
 
 /// Seconds on a clock that all processes of a host share.

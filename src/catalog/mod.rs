@@ -42,8 +42,9 @@ impl Catalog {
         parse(&crate::text::read(file)?).map(Self).with_context(|| format!("catalogue {}", file.display()))
     }
 
-    /// Puts `other`'s entries before its own.
+    /// Puts `other`'s entries before its own, and keeps none twice.
     pub fn overlay(&mut self, other: Self) {
+        self.0.retain(|rating| !other.0.contains(rating));
         self.0.splice(..0, other.0);
     }
 

@@ -42,9 +42,7 @@ impl Args {
         let json = serde_json::to_string_pretty(&comparison)? + "\n";
         text::save(&folder.path().join("compare.json"), &json)?;
         let records: Vec<_> = runs.iter().map(|run| &run.record).collect();
-        for (name, bytes) in comparison_files(&comparison, &records)? {
-            text::save(&folder.path().join(name), bytes)?;
-        }
+        folder.save_files(comparison_files(&comparison, &records)?)?;
         let report = folder.path().join("compare.html");
         print(&if self.output.json {
             json

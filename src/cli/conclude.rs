@@ -1,12 +1,11 @@
 //! The common end of `run`, `sweep`, `import` and `report`.
 
-use std::io::{BufWriter, Write};
-
 use anyhow::Result;
 
 use super::print;
 use crate::folder::RunFolder;
 use crate::record::Record;
+use crate::render::Exhibit;
 use crate::{acceptance, diagnose, render};
 
 #[derive(Clone, clap::Args)]
@@ -20,13 +19,14 @@ pub struct Output {
 pub fn conclude(mut record: Record, folder: &RunFolder, output: &Output) -> Result<u8> {
     diagnose::diagnose(&mut record);
     acceptance::judge(&mut record);
+    let saved = folder.save_results(&record);
+    let exhibit = Exhibit::of(&record);
     // Results that cannot be saved are still shown.
-    let published = folder.publish(&record);
+    let published = saved.and_then(|()| folder.save_files(exhibit.files()?));
     if output.json {
-        let mut stdout = BufWriter::new(std::io::stdout().lock());
-        let _ = render::write_json(&record, &mut stdout).and_then(|()| stdout.flush());
+        let _ = render::write_json(&record, &mut std::io::stdout().lock());
     } else {
-        print(&render::terminal::summary(&record, published.is_ok().then(|| folder.path())));
+        print(&render::terminal::summary(&exhibit, published.is_ok().then(|| folder.path())));
     }
     published.map(|()| record.verdict.exit_code())
 }

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::catalog_file::CatalogFile;
-use super::expect::Expect;
+use super::criteria::Criteria;
 use super::{Output, command_line, conclude};
 use crate::folder::RunFolder;
 use crate::import::{KNOWN_FORMATS, Source, import};
@@ -27,10 +26,7 @@ pub struct Args {
     out: Option<PathBuf>,
 
     #[command(flatten)]
-    expect: Expect,
-
-    #[command(flatten)]
-    catalog: CatalogFile,
+    criteria: Criteria,
 
     #[command(flatten)]
     output: Output,
@@ -38,7 +34,6 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self) -> Result<u8> {
-        let acceptance = self.expect.load()?;
         let reading = self.topology.as_deref().map(|source| topology::source::read(Some(source))).transpose()?;
         let source = |path: &PathBuf| Ok(Source { name: path.display().to_string(), text: text::read(path)? });
         let sources: Vec<Source> = self.logs.iter().map(source).collect::<Result<_>>()?;
@@ -46,8 +41,7 @@ impl Args {
         if let Some(reading) = &reading {
             platform::add_findings(&mut record, platform::before_a_run(reading)?, &reading.machine.hosts[0].name);
         }
-        record.acceptance = acceptance;
-        record.catalog = self.catalog.load()?;
+        self.criteria.apply_to(&mut record)?;
         conclude(record, &RunFolder::create(self.out.as_deref())?, &self.output)
     }
 }

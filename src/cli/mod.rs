@@ -1,11 +1,11 @@
 //! Arguments and wiring. Each command has a file with its `Args` and an `execute`.
 
 mod baseline;
-mod catalog_file;
+
 mod compare;
 mod conclude;
+mod criteria;
 mod doctor;
-mod expect;
 mod import;
 mod manual;
 mod monitor;
@@ -106,11 +106,11 @@ impl Command {
 
             Self::Completions(args) => args.execute(),
             Self::Man(args) => args.execute(),
-            Self::Topo(args) => topo::execute(args),
-            Self::Doctor(args) => doctor::execute(args),
-            Self::Snapshot(args) => snapshot::execute(args),
-            Self::Monitor(args) => monitor::execute(args),
-            Self::Roofline(args) => roofline::execute(args),
+            Self::Topo(args) => args.execute(),
+            Self::Doctor(args) => args.execute(),
+            Self::Snapshot(args) => args.execute(),
+            Self::Monitor(args) => args.execute(),
+            Self::Roofline(args) => args.execute(),
         }
     }
 }

@@ -43,27 +43,29 @@ pub struct Args {
     json: bool,
 }
 
-pub fn execute(args: Args) -> Result<u8> {
-    let folder = args.root.as_deref().map(Path::new);
-    let machine = topology::load(args.root.as_deref())?;
-    let host = machine.hosts.first().map_or("", |host| &host.name);
-    let mut watcher = Watcher::new(folder, host, None)?;
-    ensure!(!watcher.is_empty(), "sysfs shows no GPU to watch");
-    let telemetry = watch(&mut watcher, &args)?;
+impl Args {
+    pub fn execute(self) -> Result<u8> {
+        let folder = self.root.as_deref().map(Path::new);
+        let machine = topology::load(self.root.as_deref())?;
+        let host = machine.hosts.first().map_or("", |host| &host.name);
+        let mut watcher = Watcher::new(folder, host, None)?;
+        ensure!(!watcher.is_empty(), "sysfs shows no GPU to watch");
+        let telemetry = watch(&mut watcher, &self)?;
 
-    let findings = diagnose::telemetry::findings(&telemetry, &machine, &machine.ids_in_bus_order(), &[]);
-    let verdict = Verdict::of(&findings, true);
-    let result = format!("{:#}\n", json!({"verdict": verdict, "findings": findings, "telemetry": telemetry}));
-    if let Some(out) = &args.out {
-        text::save(&out.join("monitor.json"), &result)?;
-        let until = format!("Until {}", jiff::Timestamp::now().strftime("%Y-%m-%d %H:%M UTC"));
-        let caption = Caption { title: format!("Sensors of {host}"), lines: vec![until], ..Caption::default() };
-        if let Some(picture) = render::telemetry::picture(&telemetry, &findings, &caption)? {
-            text::save(&out.join("telemetry.png"), picture.png)?;
+        let findings = diagnose::telemetry::findings(&telemetry, &machine, &machine.ids_in_bus_order(), &[]);
+        let verdict = Verdict::of(&findings, true);
+        let result = format!("{:#}\n", json!({"verdict": verdict, "findings": findings, "telemetry": telemetry}));
+        if let Some(out) = &self.out {
+            text::save(&out.join("monitor.json"), &result)?;
+            let until = format!("Until {}", jiff::Timestamp::now().strftime("%Y-%m-%d %H:%M UTC"));
+            let caption = Caption { title: format!("Sensors of {host}"), lines: vec![until], ..Caption::default() };
+            if let Some(picture) = render::telemetry::picture(&telemetry, &findings, &caption)? {
+                text::save(&out.join("telemetry.png"), picture.png)?;
+            }
         }
+        super::print(&if self.json { result } else { render::terminal::conclusion(&findings, verdict) });
+        Ok(verdict.exit_code())
     }
-    super::print(&if args.json { result } else { render::terminal::conclusion(&findings, verdict) });
-    Ok(verdict.exit_code())
 }
 
 fn watch(watcher: &mut Watcher, args: &Args) -> Result<Telemetry> {

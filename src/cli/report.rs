@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::catalog_file::CatalogFile;
-use super::expect::Expect;
+use super::criteria::Criteria;
 use super::{Output, conclude};
 use crate::folder::RunFolder;
 use crate::record::Record;
@@ -25,10 +24,7 @@ pub struct Args {
     out: Option<PathBuf>,
 
     #[command(flatten)]
-    expect: Expect,
-
-    #[command(flatten)]
-    catalog: CatalogFile,
+    criteria: Criteria,
 
     #[command(flatten)]
     output: Output,
@@ -39,8 +35,7 @@ impl Args {
         let folder = RunFolder::open(&self.run)?;
         let mut record = folder.load()?;
         record.resume_command = record.resume_command.and_then(|stored| resume_command(&stored, &folder));
-        record.acceptance = self.expect.load()?.or(record.acceptance);
-        record.catalog.overlay(self.catalog.load()?);
+        self.criteria.apply_to(&mut record)?;
         if self.redact {
             record = record.redacted().context("cannot redact the run")?;
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
 
-use super::catalog_file::CatalogFile;
+use super::criteria::CatalogFile;
 use crate::catalog::{Catalog, Rating, predict};
 use crate::import::shape_list;
 use crate::render::prediction::table;
@@ -43,15 +43,17 @@ pub struct Args {
     csv: bool,
 }
 
-pub fn execute(args: Args) -> Result<u8> {
-    let catalog = args.catalog.load()?;
-    let rating = args.device.as_deref().map(|name| find(&catalog, name)).transpose()?;
-    let text = match rating {
-        Some(rating) if !args.list => predictions(&args, rating)?,
-        _ => listing(&rating.map_or(catalog.entries().collect(), |rating| vec![rating]), args.json)?,
-    };
-    super::print(&text);
-    Ok(0)
+impl Args {
+    pub fn execute(self) -> Result<u8> {
+        let catalog = self.catalog.load()?;
+        let rating = self.device.as_deref().map(|name| find(&catalog, name)).transpose()?;
+        let text = match rating {
+            Some(rating) if !self.list => predictions(&self, rating)?,
+            _ => listing(&rating.map_or(catalog.entries().collect(), |rating| vec![rating]), self.json)?,
+        };
+        super::print(&text);
+        Ok(0)
+    }
 }
 
 fn find<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Rating> {

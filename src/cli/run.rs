@@ -9,8 +9,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use strum::IntoEnumIterator;
 
-use super::catalog_file::CatalogFile;
-use super::expect::Expect;
+use super::criteria::{CatalogFile, Expect};
 use super::{Output, command_line, conclude, print};
 use crate::plan::local::LocalOptions;
 use crate::plan::{BackendKind, Coverage, Settings, SweepOptions};

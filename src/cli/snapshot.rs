@@ -20,10 +20,16 @@ pub struct Args {
     root: Option<PathBuf>,
 }
 
-pub fn execute(args: Args) -> Result<u8> {
-    let is_free = args.file.symlink_metadata().is_err();
-    ensure!(is_free, "{} already exists, and a snapshot never overwrites; choose another name", args.file.display());
-    text::save(&args.file, snapshot::capture(Files::at(args.root.as_deref())?, args.redact)?)?;
-    super::print(&format!("Wrote {}. `collbench topo` and `collbench doctor` read it.\n", args.file.display()));
-    Ok(0)
+impl Args {
+    pub fn execute(self) -> Result<u8> {
+        let is_free = self.file.symlink_metadata().is_err();
+        ensure!(
+            is_free,
+            "{} already exists, and a snapshot never overwrites; choose another name",
+            self.file.display()
+        );
+        text::save(&self.file, snapshot::capture(Files::at(self.root.as_deref())?, self.redact)?)?;
+        super::print(&format!("Wrote {}. `collbench topo` and `collbench doctor` read it.\n", self.file.display()));
+        Ok(0)
+    }
 }

@@ -30,19 +30,21 @@ pub struct Args {
     out: Vec<PathBuf>,
 }
 
-pub fn execute(args: Args) -> Result<u8> {
-    let reading = source::read(args.source.as_deref())?;
-    let (machine, findings) = (&reading.machine, platform::examine(&reading, None)?.findings);
-    for path in &args.out {
-        text::save(path, file(path, machine, &findings)?)?;
+impl Args {
+    pub fn execute(self) -> Result<u8> {
+        let reading = source::read(self.source.as_deref())?;
+        let (machine, findings) = (&reading.machine, platform::examine(&reading, None)?.findings);
+        for path in &self.out {
+            text::save(path, file(path, machine, &findings)?)?;
+        }
+        super::print(&match self {
+            Self { json: true, .. } => format!("{:#}\n", render::json(machine)),
+            Self { yaml: true, .. } => to_yaml(machine),
+            Self { dot: true, .. } => render::dot(machine, &findings),
+            _ => render::text(machine, &findings),
+        });
+        Ok(0)
     }
-    super::print(&match args {
-        Args { json: true, .. } => format!("{:#}\n", render::json(machine)),
-        Args { yaml: true, .. } => to_yaml(machine),
-        Args { dot: true, .. } => render::dot(machine, &findings),
-        _ => render::text(machine, &findings),
-    });
-    Ok(0)
 }
 
 fn file(path: &Path, machine: &Machine, findings: &[Finding]) -> Result<Vec<u8>> {

@@ -63,7 +63,7 @@ impl InFlight {
 
     pub fn incident(&self, kind: IncidentKind, absent: Vec<Rank>, evidence: Vec<String>) -> Incident {
         let Self { name: step, suite, ranks: group, bytes } = self.clone();
-        Incident { kind, step, suite, group, bytes, absent, evidence, completed_later: false, workaround: None }
+        Incident { suite, group, bytes, absent, ..Incident::new(kind, step, evidence) }
     }
 }
 

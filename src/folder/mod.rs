@@ -77,16 +77,20 @@ impl RunFolder {
         }
     }
 
-    /// Writes a diagnosed record and all that is rendered from it. `results.json` goes first: a dying job has
-    /// about a second.
-    pub fn publish(&self, record: &Record) -> Result<()> {
+    /// Writes a diagnosed record. This goes before anything is drawn: a dying job has about a second.
+    pub fn save_results(&self, record: &Record) -> Result<()> {
         text::replace(&self.path.join(RESULTS), |file| render::write_json(record, file))?;
         let retry = self.path.join("retry.env");
         match record.workaround_to_try() {
             Some(settings) => text::save(&retry, settings.join("\n") + "\n")?,
             None => drop(fs::remove_file(retry)),
         }
-        render::files(record)?.into_iter().try_for_each(|(name, bytes)| text::save(&self.path.join(name), bytes))
+        Ok(())
+    }
+
+    /// Writes files by their paths within the folder.
+    pub fn save_files(&self, files: Vec<(String, Vec<u8>)>) -> Result<()> {
+        files.into_iter().try_for_each(|(name, bytes)| text::save(&self.path.join(name), bytes))
     }
 }
 

@@ -133,18 +133,8 @@ impl Log {
     }
 
     pub fn incident(&mut self, kind: IncidentKind, evidence: Vec<String>) {
-        let (step, group) = (self.tool.to_owned(), (0..self.gpus.len()).collect());
-        self.incidents.push(Incident {
-            kind,
-            step,
-            suite: None,
-            group,
-            bytes: None,
-            absent: Vec::new(),
-            evidence,
-            completed_later: false,
-            workaround: None,
-        });
+        let group = (0..self.gpus.len()).collect();
+        self.incidents.push(Incident { group, ..Incident::new(kind, self.tool.to_owned(), evidence) });
     }
 
     pub fn wrong_data(&mut self, suite: Suite, ranks: Vec<Rank>, error: String) {

@@ -34,25 +34,36 @@ const CHECKS: [(&str, Check); 12] = [
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Examination {
-    pub checks: Vec<CheckResult>,
+    pub checks: Vec<HostCheck>,
     /// Gravest first. Each names its cards and switches in `links`.
     pub findings: Vec<Finding>,
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct CheckResult {
+pub struct HostCheck {
     pub host: String,
     pub name: &'static str,
-    /// `ok`, `unknown`, or the gravest severity found.
-    pub status: String,
+    pub status: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Standing {
+    Ok,
+    /// The source does not say.
+    Unknown,
+    /// The gravest of its findings.
+    #[serde(untagged)]
+    #[strum(transparent)]
+    Found(Severity),
 }
 
 impl Examination {
     pub fn add(&mut self, host: &str, name: &'static str, outcome: Outcome) {
         let gravest = outcome.iter().flatten().map(|finding| finding.severity).max();
-        let status =
-            if outcome.is_some() { gravest.map_or("ok".to_owned(), |s| s.to_string()) } else { "unknown".into() };
-        self.checks.push(CheckResult { host: host.to_owned(), name, status });
+        let status = if outcome.is_some() { gravest.map_or(Standing::Ok, Standing::Found) } else { Standing::Unknown };
+        self.checks.push(HostCheck { host: host.to_owned(), name, status });
         self.findings.extend(outcome.into_iter().flatten());
         self.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     }
@@ -70,7 +81,7 @@ pub fn examine(reading: &Reading, expected_gpus: Option<usize>) -> Result<Examin
             examination.add(&host.name, name, outcome);
         }
     }
-    let acs_unknown = examination.checks.iter().any(|check| check.name == "ACS" && check.status == "unknown");
+    let acs_unknown = examination.checks.iter().any(|check| check.name == "ACS" && check.status == Standing::Unknown);
     if acs_unknown && !reading.inventory.functions.is_empty() {
         examination.findings.push(Finding {
             evidence: vec!["ACS is in extended configuration space, which only root can read.".to_owned()],

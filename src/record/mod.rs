@@ -2,7 +2,9 @@
 
 mod acceptance;
 mod curve;
+mod device;
 mod finding;
+mod incident;
 mod local;
 mod measurement;
 mod redact;
@@ -17,14 +19,16 @@ use serde::{Deserialize, Serialize};
 
 pub use acceptance::{Acceptance, Check, CheckResult, Floors, Limit, Path, Positive};
 pub use curve::{Curve, Fit};
+pub use device::{Device, DeviceDetails};
 pub use finding::{Finding, Kind, Severity, Verdict};
+pub use incident::{Incident, IncidentKind};
 pub use measurement::{Cause, FlowRate, History, Measurement, Status, Unit};
 pub use suite::Suite;
 
 use self::telemetry::Telemetry;
 use crate::catalog::Catalog;
 use crate::topology::{DeviceId, Graph, Machine};
-use crate::units::{Bytes, Rank, counted};
+use crate::units::{Rank, counted};
 
 /// Raised only with a migration for the older formats. New keys with defaults need no new number.
 pub const FORMAT: u32 = 1;
@@ -102,82 +106,9 @@ pub struct Record {
     pub measurements: Vec<Measurement>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Device {
-    pub rank: Rank,
-    #[serde(flatten)]
-    pub id: DeviceId,
-    #[serde(flatten)]
-    pub details: DeviceDetails,
-}
-
-/// What a device says of itself.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct DeviceDetails {
-    pub model: Option<String>,
-    /// Such as `gfx1201` or `sm_90`.
-    pub architecture: Option<String>,
-    /// Follows the card from slot to slot.
-    pub serial: Option<String>,
-    /// As the runtime counts them.
-    pub multiprocessors: Option<u32>,
-    pub memory: Option<Bytes>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum IncidentKind {
-    /// A deadline passed.
-    Hang,
-    /// The job ended in the middle of a step, by a signal or for no known reason.
-    Interrupted,
-    /// A rank died or panicked in the middle of a step, or the host went down.
-    Crash,
-    /// A step that had ended the run twice was left out.
-    Abandoned,
-    /// Something other than a measurement failed.
-    Error,
-}
-
-impl IncidentKind {
-    pub const fn ends_the_job(self) -> bool {
-        matches!(self, Self::Hang | Self::Interrupted | Self::Crash)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Incident {
-    pub kind: IncidentKind,
-    /// The step in flight: its suite, ranks and size.
-    pub step: String,
-    pub suite: Option<Suite>,
-    pub group: Vec<Rank>,
-    pub bytes: Option<Bytes>,
-    /// The ranks that never arrived. Empty where all arrived, or nobody can tell.
-    pub absent: Vec<Rank>,
-    /// What each rank was last seen doing, and anything else that is known.
-    pub evidence: Vec<String>,
-    /// A resumed run has since completed the step.
-    #[serde(default)]
-    pub completed_later: bool,
-    /// The workaround under which it did.
-    #[serde(default)]
-    pub workaround: Option<String>,
-}
-
 /// The time in RFC 3339, to the second.
 pub fn now() -> String {
     jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
-}
-
-impl Device {
-    /// All that tells this card from another, in words.
-    pub fn identity(&self) -> String {
-        let serial = self.details.serial.as_ref().map(|serial| format!("serial {serial}"));
-        let facts = [self.details.model.clone(), self.id.bus_id.map(|bus_id| bus_id.to_string()), serial];
-        format!("{} on {}", itertools::join(facts.into_iter().flatten(), ", "), self.id.host)
-    }
 }
 
 impl Record {

@@ -8,10 +8,9 @@ use itertools::Itertools;
 
 use super::bars::{Bar, Bars};
 use super::figure::{Caption, Picture};
-use super::matrix::why_unmeasured;
-use super::table::Table;
+use super::table::{Table, number, result, why_unmeasured};
 use crate::record::{Measurement, Record, Suite};
-use crate::units::{figure, rank_list};
+use crate::units::rank_list;
 
 /// A picture of more rows shows those that fall furthest short.
 const MOST_ROWS_DRAWN: usize = 40;
@@ -100,14 +99,11 @@ impl<'a> Listing<'a> {
         let header =
             std::iter::once(first).chain(has_ranks.then_some("ranks")).chain(self.series.iter().map(String::as_str));
         let header = header.chain(has_expected.then_some("expected")).collect_vec();
-        let text = |cell: &Option<&Measurement>| {
-            cell.map_or("-".to_owned(), |cell| cell.value.map_or(why_unmeasured(cell).to_owned(), figure))
-        };
         let rows = self.rows.iter().map(|row| {
             let cells = std::iter::once(row.name.clone())
                 .chain(has_ranks.then(|| row.ranks.clone()))
-                .chain(row.cells.iter().map(text));
-            cells.chain(has_expected.then(|| expected(row).map_or("-".to_owned(), figure))).collect()
+                .chain(row.cells.iter().copied().map(result));
+            cells.chain(has_expected.then(|| number(expected(row)))).collect()
         });
         Table {
             rows: rows.collect(),

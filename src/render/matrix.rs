@@ -5,8 +5,8 @@ use itertools::Itertools;
 
 use super::figure::{Caption, Picture};
 use super::heatmap::{Axis, Cell, Heatmap, Scale, Span};
-use super::table::Table;
-use crate::record::{Cause, Kind, Measurement, Record, Status, Suite, Unit};
+use super::table::{Table, why_unmeasured};
+use crate::record::{Kind, Measurement, Record, Suite, Unit};
 use crate::topology::{Graph, Tier};
 use crate::units::{Rank, figure};
 
@@ -37,7 +37,7 @@ enum View {
 
 impl<'a> Matrix<'a> {
     /// `None` if the suite has no cell. A cell of an undirected suite fills its mirror image too.
-    pub fn of(record: &'a Record, graph: &Graph, suite: Suite) -> Option<Self> {
+    fn of(record: &'a Record, graph: &Graph, suite: Suite) -> Option<Self> {
         let ranks = record.devices.len();
         let pairs = record.suite(suite).filter(|cell| suite != Suite::Contention || cell.flows.is_empty());
         let pairs = pairs.filter_map(|cell| Some((cell.pair()?, cell)));
@@ -175,17 +175,6 @@ impl<'a> Matrix<'a> {
 
     pub fn readable_table(&self) -> Table {
         self.table(figure, "-")
-    }
-}
-
-/// A word that fits in a cell.
-pub fn why_unmeasured(measurement: &Measurement) -> &'static str {
-    match (measurement.status, measurement.cause) {
-        (_, Some(Cause::NoPeerAccess)) => "no p2p",
-        (Status::Ok | Status::Unsupported, _) => "n/a",
-        (Status::WrongData, _) => "wrong",
-        (Status::Error, _) => "error",
-        (Status::Timeout, _) => "hang",
     }
 }
 

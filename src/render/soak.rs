@@ -2,10 +2,9 @@
 
 use itertools::Itertools;
 
-use super::table::Table;
+use super::table::{Table, number};
 use crate::record::{History, Measurement, Record};
 use crate::stats::median;
-use crate::units::figure;
 
 pub fn table(record: &Record) -> Option<Table> {
     let header = ["suite", "cycles", "failures", "dips", "end over start", "worst over start"];
@@ -28,10 +27,7 @@ pub fn table(record: &Record) -> Option<Table> {
             median(over_start(|history| history.trend.last().copied())),
             over_start(|history| history.worst).reduce(f64::min),
         ];
-        let figures = counts
-            .map(|count| count.to_string())
-            .into_iter()
-            .chain(ratios.map(|ratio| ratio.map_or("-".to_owned(), figure)));
+        let figures = counts.map(|count| count.to_string()).into_iter().chain(ratios.map(number));
         table.rows.push(std::iter::once(suite.to_string()).chain(figures).collect());
     }
     (!table.rows.is_empty()).then_some(table)

@@ -5,8 +5,7 @@ use itertools::Itertools;
 use plotters::prelude::*;
 
 use super::figure::{Area, Caption, Drawn, Figure, GRID, INK, MARGIN, Picture, SERIES, font, printable};
-use super::matrix::why_unmeasured;
-use super::table::Table;
+use super::table::{Table, why_unmeasured};
 use crate::record::{Curve, Origin, Record};
 use crate::stats::quantile;
 use crate::units::{Bytes, figure};

@@ -4,6 +4,8 @@ use anyhow::Result;
 use comfy_table::CellAlignment;
 
 use super::figure::printable;
+use crate::record::{Cause, Measurement, Status};
+use crate::units::figure;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Table {
@@ -46,6 +48,27 @@ impl Table {
         }
         Ok(writer.into_inner()?)
     }
+}
+
+/// A word that fits in a cell.
+pub fn why_unmeasured(measurement: &Measurement) -> &'static str {
+    match (measurement.status, measurement.cause) {
+        (_, Some(Cause::NoPeerAccess)) => "no p2p",
+        (Status::Ok | Status::Unsupported, _) => "n/a",
+        (Status::WrongData, _) => "wrong",
+        (Status::Error, _) => "error",
+        (Status::Timeout, _) => "hang",
+    }
+}
+
+/// A figure, or a dash.
+pub fn number(value: Option<f64>) -> String {
+    value.map_or("-".to_owned(), figure)
+}
+
+/// A measurement's figure, or the word for why it has none.
+pub fn result(measurement: Option<&Measurement>) -> String {
+    measurement.map_or("-".to_owned(), |entry| entry.value.map_or(why_unmeasured(entry).to_owned(), figure))
 }
 
 /// A spreadsheet runs a cell that starts like a formula, and names come from other people's files.

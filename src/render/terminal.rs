@@ -6,11 +6,10 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::matrix::Matrix;
-use super::table::Table;
-use super::{nccl_log, tables};
-use crate::record::{Finding, Origin, Record, Suite, Verdict};
+use super::table::{Table, number};
+use super::{Exhibit, nccl_log};
+use crate::record::{Finding, Origin, Suite, Verdict};
 use crate::stats::median;
-use crate::units::figure;
 
 const WIDTH: usize = 110;
 /// What is larger than this is left to the run folder.
@@ -18,15 +17,16 @@ const MOST_RANKS_SHOWN: usize = 32;
 const MOST_ROWS_SHOWN: usize = 40;
 const MOST_EVIDENCE_SHOWN: usize = 8;
 
-pub fn summary(record: &Record, folder: Option<&Path>) -> String {
+pub fn summary(exhibit: &Exhibit, folder: Option<&Path>) -> String {
+    let record = exhibit.record;
     let is_sweep = record.origin != Origin::Imported
         && !record.measurements.is_empty()
         && record.measurements.iter().all(|m| m.suite == Suite::Sweep);
-    let mut text = if is_sweep { String::new() } else { format!("\n{}\n\n{}", record.headline(), figures(record)) };
+    let mut text = if is_sweep { String::new() } else { format!("\n{}\n\n{}", record.headline(), figures(exhibit)) };
     let skipped = record.skipped.iter().map(|reason| format!("Skipped {reason}."));
     let missing = record.missing.iter().map(|work| format!("Missing {work}."));
     record.notes.iter().cloned().chain(skipped).chain(missing).for_each(|line| text += &wrapped("", &line));
-    text += &findings(&record.findings);
+    text += &with_evidence(&record.findings, MOST_EVIDENCE_SHOWN);
     let mark = if record.is_simulated() { " (SIMULATED)" } else { "" };
     let _ = writeln!(text, "\nVerdict: {}{mark}", record.verdict.to_string().to_uppercase());
     if let Some(folder) = folder {
@@ -41,21 +41,16 @@ pub fn summary(record: &Record, folder: Option<&Path>) -> String {
 }
 
 /// The first matrix in full, the others in a line each, and then the tables.
-fn figures(record: &Record) -> String {
-    let matrices = Matrix::all(record, &record.graph());
+fn figures(Exhibit { record, matrices, tables, .. }: &Exhibit) -> String {
     let in_full = usize::from(record.devices.len() <= MOST_RANKS_SHOWN).min(matrices.len());
     let mut ranges = Table::new("", "Matrices in brief", &["suite", "cells", "lowest", "median", "highest", "unit"]);
     for matrix in &matrices[in_full..] {
         let values = || record.suite(matrix.suite).filter_map(|cell| cell.value);
         let range = [values().reduce(f64::min), median(values()), values().reduce(f64::max)];
         let row = [matrix.suite.to_string(), values().count().to_string()].into_iter();
-        ranges.rows.push(
-            row.chain(range.map(|value| value.map_or("-".to_owned(), figure)))
-                .chain([matrix.unit().to_string()])
-                .collect(),
-        );
+        ranges.rows.push(row.chain(range.map(number)).chain([matrix.unit().to_string()]).collect());
     }
-    let shown = matrices[..in_full].iter().map(Matrix::readable_table).chain([ranges]).chain(tables(record));
+    let shown = matrices[..in_full].iter().map(Matrix::readable_table).chain([ranges]).chain(tables.iter().cloned());
     let text = |mut table: Table| {
         let hidden = table.rows.len().saturating_sub(MOST_ROWS_SHOWN);
         table.rows.truncate(MOST_ROWS_SHOWN);
@@ -64,10 +59,6 @@ fn figures(record: &Record) -> String {
         format!("{}{rest}\n", table.text())
     };
     shown.filter(|table| !table.rows.is_empty()).map(text).collect()
-}
-
-pub fn findings(findings: &[Finding]) -> String {
-    with_evidence(findings, MOST_EVIDENCE_SHOWN)
 }
 
 /// For a command that writes no report, and so prints all of its evidence.

@@ -8,12 +8,83 @@ mod memory;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use crate::backend::Failure;
+use crate::backend::{Backend, Failure, Lap, Seat, Token, Trail};
 use crate::compute::search;
+use crate::units::Rank;
 use crate::work::Work;
 
+pub struct Local {
+    rank: Rank,
+    seed: u64,
+    trail: Trail,
+    half_writes: bool,
+    jobs: Vec<(Work, Option<Box<dyn Job>>)>,
+}
+
+impl Local {
+    pub fn new(seat: &Seat, trail: Trail, half_writes: bool) -> Self {
+        Self { rank: seat.rank, seed: seat.seed, trail, half_writes, jobs: Vec::new() }
+    }
+
+    /// A GEMM alone and together is one job, so that it runs one kernel and needs its memory once.
+    fn owner(&self, index: usize) -> usize {
+        let Work::Gemm { spec, .. } = &self.jobs[index].0 else { return index };
+        let same = |(work, _): &(Work, _)| matches!(work, Work::Gemm { spec: other, .. } if other == spec);
+        self.jobs.iter().position(same).unwrap_or(index)
+    }
+
+    fn job(&mut self, index: usize) -> Result<&mut Box<dyn Job>, Failure> {
+        let owner = self.owner(index);
+        self.jobs[owner].1.as_mut().ok_or_else(|| Failure::error("the work was not prepared"))
+    }
+}
+
+impl Backend for Local {
+    fn open(&mut self, works: &[Work]) -> Result<Token, Failure> {
+        self.jobs = works.iter().map(|work| (work.clone(), None)).collect();
+        Ok(Token::new())
+    }
+
+    fn prepare(&mut self, index: usize) -> Result<String, Failure> {
+        self.trail.enter("filling the operands");
+        let owner = self.owner(index);
+        if let (work, slot @ None) = &mut self.jobs[owner] {
+            *slot = Some(job(work, self.seed)?);
+        }
+        Ok(self.job(index)?.method())
+    }
+
+    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure> {
+        self.trail.enter("a CPU kernel");
+        let part = self.jobs[index].0.ranks().iter().position(|rank| *rank == self.rank).unwrap_or(0);
+        let half_writes = self.half_writes;
+        let job = self.job(index)?;
+        let start = Instant::now();
+        (0..iterations).for_each(|_| job.run());
+        let seconds = start.elapsed().as_secs_f64() / f64::from(iterations);
+        if half_writes {
+            job.spoil();
+        }
+        Ok(vec![Lap { part, seconds, wall: None }])
+    }
+
+    fn prime(&mut self, index: usize) -> Result<(), Failure> {
+        self.job(index).map(|job| job.prime())
+    }
+
+    fn check(&mut self, index: usize) -> Result<(), Failure> {
+        self.trail.enter("checking the result");
+        self.job(index)?.check()
+    }
+
+    fn release(&mut self) -> Result<(), Failure> {
+        self.jobs.clear();
+        Ok(())
+    }
+}
+
 /// Local work with its data in place and its kernel chosen.
-pub trait Job {
+trait Job {
     fn method(&self) -> String;
     /// Poisons the output that the next run writes and `check` reads.
     fn prime(&mut self);
@@ -24,7 +95,7 @@ pub trait Job {
 }
 
 /// Allocates, fills and searches, so no other rank should be busy on the same core.
-pub fn job(work: &Work, seed: u64) -> Result<Box<dyn Job>, Failure> {
+fn job(work: &Work, seed: u64) -> Result<Box<dyn Job>, Failure> {
     match work {
         Work::Gemm { spec, .. } => Ok(Box::new(gemm::GemmJob::new(spec, seed)?)),
         Work::Memory { spec, .. } => Ok(Box::new(memory::MemoryJob::new(spec, seed)?)),

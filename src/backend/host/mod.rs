@@ -1,12 +1,12 @@
 //! Real measurements without a GPU: copies and collectives through MPI, and compute on the CPU.
 
-pub mod local;
+mod local;
 #[cfg(feature = "mpi")]
 mod peers;
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
+use self::local::Local;
 use super::{Backend, Failure, Identity, Lap, Seat, Token, Trail};
 use crate::record::DeviceDetails;
 use crate::units::Rank;
@@ -21,7 +21,7 @@ pub fn open(seat: &Seat, trail: Trail, half_writes: bool) -> (Box<dyn Backend>, 
         architecture: Some(std::env::consts::ARCH.to_owned()),
         ..DeviceDetails::default()
     };
-    let local = Local { rank: seat.rank, seed: seat.seed, trail: trail.clone(), half_writes, jobs: Vec::new() };
+    let local = Local::new(seat, trail.clone(), half_writes);
     let identity = Identity { details, simulated: false };
     #[cfg(feature = "mpi")]
     if !seat.one_process {
@@ -79,80 +79,5 @@ impl Backend for Host {
 
     fn versions(&self) -> BTreeMap<String, String> {
         self.peers.as_ref().map(|peers| peers.versions()).unwrap_or_default()
-    }
-}
-
-/// GEMM and memory kernels.
-struct Local {
-    rank: Rank,
-    seed: u64,
-    trail: Trail,
-    half_writes: bool,
-    jobs: Vec<(Work, Option<Box<dyn local::Job>>)>,
-}
-
-impl Local {
-    /// A GEMM alone and together is one job, so that it runs one kernel and needs its memory once.
-    fn owner(&self, index: usize) -> usize {
-        let Work::Gemm { spec, .. } = &self.jobs[index].0 else { return index };
-        let same = |(work, _): &(Work, _)| matches!(work, Work::Gemm { spec: other, .. } if other == spec);
-        self.jobs.iter().position(same).unwrap_or(index)
-    }
-
-    fn job(&mut self, index: usize) -> Result<&mut Box<dyn local::Job>, Failure> {
-        let owner = self.owner(index);
-        self.jobs[owner].1.as_mut().ok_or_else(|| Failure::error("the work was not prepared"))
-    }
-}
-
-impl Backend for Local {
-    fn open(&mut self, works: &[Work]) -> Result<Token, Failure> {
-        self.jobs = works.iter().map(|work| (work.clone(), None)).collect();
-        Ok(Token::new())
-    }
-
-    fn connect(&mut self, _: &BTreeMap<Rank, Token>) -> Result<(), Failure> {
-        Ok(())
-    }
-
-    fn prepare(&mut self, index: usize) -> Result<String, Failure> {
-        self.trail.enter("filling the operands");
-        let owner = self.owner(index);
-        if let (work, job @ None) = &mut self.jobs[owner] {
-            *job = Some(local::job(work, self.seed)?);
-        }
-        Ok(self.job(index)?.method())
-    }
-
-    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure> {
-        self.trail.enter("a CPU kernel");
-        let part = self.jobs[index].0.ranks().iter().position(|rank| *rank == self.rank).unwrap_or(0);
-        let half_writes = self.half_writes;
-        let job = self.job(index)?;
-        let start = Instant::now();
-        (0..iterations).for_each(|_| job.run());
-        let seconds = start.elapsed().as_secs_f64() / f64::from(iterations);
-        if half_writes {
-            job.spoil();
-        }
-        Ok(vec![Lap { part, seconds, wall: None }])
-    }
-
-    fn prime(&mut self, index: usize) -> Result<(), Failure> {
-        self.job(index).map(|job| job.prime())
-    }
-
-    fn check(&mut self, index: usize) -> Result<(), Failure> {
-        self.trail.enter("checking the result");
-        self.job(index)?.check()
-    }
-
-    fn release(&mut self) -> Result<(), Failure> {
-        self.jobs.clear();
-        Ok(())
-    }
-
-    fn versions(&self) -> BTreeMap<String, String> {
-        BTreeMap::new()
     }
 }

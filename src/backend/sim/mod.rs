@@ -1,7 +1,7 @@
 //! A machine that exists only as a model, measured in virtual time.
 
 mod fabric;
-pub mod local;
+mod local;
 mod weather;
 
 use std::cell::RefCell;
@@ -105,10 +105,6 @@ impl Backend for Simulated {
         Ok(Token::new())
     }
 
-    fn connect(&mut self, _: &BTreeMap<Rank, Token>) -> Result<(), Failure> {
-        Ok(())
-    }
-
     fn prepare(&mut self, index: usize) -> Result<String, Failure> {
         let work = &self.works[index];
         if work.ranks().first() == Some(&self.rank) {
@@ -144,9 +140,5 @@ impl Backend for Simulated {
     fn release(&mut self) -> Result<(), Failure> {
         self.times.clear();
         Ok(())
-    }
-
-    fn versions(&self) -> BTreeMap<String, String> {
-        BTreeMap::new()
     }
 }

@@ -4,6 +4,7 @@ mod cells;
 mod cover;
 mod levels;
 mod noise;
+mod remedy;
 mod suspects;
 mod words;
 

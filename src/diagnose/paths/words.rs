@@ -6,7 +6,8 @@ use itertools::Itertools;
 
 use super::cells::{Cell, Cells};
 use super::cover::Cause;
-use super::suspects::{Part, Suspect};
+use super::remedy::{advice, blame};
+use super::suspects::Part;
 use crate::diagnose::{Context, FAILING_LOSS, MOST_EVIDENCE};
 use crate::record::{Finding, Kind, Origin, Severity, Suite};
 use crate::stats::median;
@@ -110,7 +111,8 @@ impl<'a> Narrator<'a> {
             cause.suspects.iter().filter(|suspect| matches!(suspect.part, Part::Card | Part::Host | Part::Group));
         finding.ranks = cards.flat_map(|suspect| suspect.ranks.clone()).sorted().dedup().collect();
         finding.links = cause.suspects.iter().map(|suspect| suspect.name.clone()).collect();
-        finding.advice = cause.suspects.iter().map(|suspect| self.advice(suspect.part)).unique().join(" ");
+        finding.advice =
+            cause.suspects.iter().map(|suspect| advice(suspect.part, self.context.record.on_cpus())).unique().join(" ");
         // Without a topology, a group that is only somewhat slow may be a second socket.
         if cause.suspects.iter().all(|suspect| suspect.part == Part::Group)
             && kind == Kind::SlowPath
@@ -256,54 +258,5 @@ impl<'a> Narrator<'a> {
                 format!("{} {arrow} {}: {value} GB/s against {reference}.", cell.from, cell.to)
             }
         }
-    }
-
-    fn advice(&self, part: Part) -> &'static str {
-        match part {
-            Part::Card if self.context.record.on_cpus() => {
-                "Check that rank's CPU binding, and what else runs on its core."
-            }
-            Part::Card => {
-                "Reseat the card and its riser. Then swap it with a healthy card and run again: `collbench compare` says \
-                 whether the fault followed the card or stayed with the slot."
-            }
-            Part::Switch => {
-                "Reseat or swap the switch's uplink cables, and read the link's width and error counters with `collbench doctor`."
-            }
-            Part::Fabric => {
-                "Reseat the bridge or board that carries that link, and read its state with the vendor's smi tool."
-            }
-            Part::Socket => {
-                "Check the speed and width of the links between the sockets in the BIOS, and that no power saving holds them back."
-            }
-            Part::Host => {
-                "Check that host's NIC, cable and switch port for their speed, errors and any rate limit; swap the cable to see whether the fault follows it."
-            }
-            Part::Group => "Give the machine's topology with --topology, to have the shared link named.",
-        }
-    }
-}
-
-fn blame(suspect: &Suspect, subject: &Suspect) -> String {
-    let part = match suspect.part {
-        Part::Card => "link",
-        Part::Switch => "uplink",
-        Part::Host => "network link",
-        Part::Group => "shared link",
-        Part::Fabric => return "that link".to_owned(),
-        Part::Socket => return "the socket interconnect".to_owned(),
-    };
-    let direction = match (suspect.name.direction, suspect.part) {
-        (Direction::Both, _) => "in both directions",
-        (Direction::Up, Part::Switch) => "upward",
-        (Direction::Down, Part::Switch) => "downward",
-        (Direction::Up, _) => "on the sending side",
-        (Direction::Down, _) => "on the receiving side",
-    };
-    let whose = if suspect.part == Part::Group { "their" } else { "its" };
-    if suspect.place == subject.place {
-        format!("{whose} {part}, {direction}")
-    } else {
-        format!("the {part} of {}, {direction}", suspect.place)
     }
 }

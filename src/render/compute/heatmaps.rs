@@ -11,7 +11,8 @@ use crate::catalog::BASIS;
 use crate::record::{Kind, Measurement, Record, Suite};
 use crate::render::figure::{Caption, Picture};
 use crate::render::heatmap::{Axis, Cell, Heatmap, Scale, Span};
-use crate::render::matrix::{levels, why_unmeasured};
+use crate::render::matrix::levels;
+use crate::render::table::why_unmeasured;
 use crate::units::Rank;
 use crate::work::{Epilogue, Layout, MemoryKernel};
 

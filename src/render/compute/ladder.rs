@@ -6,7 +6,7 @@ use super::memory_results;
 use crate::record::{Measurement, Record, Suite};
 use crate::render::bars::{Bar, Bars};
 use crate::render::figure::{Caption, Picture};
-use crate::render::matrix::why_unmeasured;
+use crate::render::table::why_unmeasured;
 
 pub struct Rung<'a> {
     pub name: String,

@@ -7,8 +7,7 @@ use itertools::Itertools;
 use super::{memory_results, percent, ratings};
 use crate::catalog::{BASIS, Rating};
 use crate::record::{Measurement, Record, Suite};
-use crate::render::matrix::why_unmeasured;
-use crate::render::table::Table;
+use crate::render::table::{Table, number, result};
 use crate::stats::median;
 use crate::units::{Rank, figure};
 use crate::work::{GemmSpec, Layout};
@@ -21,14 +20,6 @@ pub fn tables(record: &Record) -> Vec<Table> {
         tables.extend(rated_tables(&ratings(record)));
     }
     tables
-}
-
-fn number(value: Option<f64>) -> String {
-    value.map_or("-".to_owned(), figure)
-}
-
-fn result(measurement: Option<&Measurement>) -> String {
-    measurement.map_or("-".to_owned(), |entry| entry.rate().map_or(why_unmeasured(entry).to_owned(), figure))
 }
 
 /// A row for each rank, with the best of its measurements in each column and, where it is known, the rated share.
@@ -77,7 +68,7 @@ fn products(record: &Record) -> Table {
             median(rates.clone()).map_or_else(|| result(product.alone.values().next().copied()), figure),
             number(rates.reduce(f64::max)),
             percent(median(product.alone.values().filter_map(|entry| entry.share_of_expected()))),
-            number(product.together.and_then(crate::record::Measurement::rate_per_rank)),
+            number(product.together.and_then(Measurement::rate_per_rank)),
             percent(product.together_share()),
         ]);
     }

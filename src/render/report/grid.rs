@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 use crate::record::{Measurement, Record, Suite};
-use crate::render::matrix::{Matrix, why_unmeasured};
+use crate::render::matrix::Matrix;
+use crate::render::table::why_unmeasured;
 use crate::topology::{Graph, Medium};
 use crate::units::{Rank, figure};
 

@@ -14,14 +14,13 @@ use anyhow::Result;
 
 pub use comparison::{comparison_files, comparison_text};
 
+use super::Exhibit;
 use super::figure::Picture;
-use super::table::Table;
-use crate::record::Record;
 use document::Document;
 
 /// `report.html` and `report.md`. The second links to the pictures under `plots/`.
-pub fn files(record: &Record, pictures: &[Picture], tables: &[Table]) -> Result<Vec<(String, Vec<u8>)>> {
-    both_forms("report", &run::document(record, pictures, tables))
+pub fn files(exhibit: &Exhibit, pictures: &[Picture]) -> Result<Vec<(String, Vec<u8>)>> {
+    both_forms("report", &run::document(exhibit, pictures))
 }
 
 fn both_forms(name: &str, document: &Document) -> Result<Vec<(String, Vec<u8>)>> {

@@ -6,10 +6,9 @@ use super::document::{Block, Document, Section};
 use super::grid::Grid;
 use super::{machine, method, sensors};
 use crate::record::{CheckResult, Origin, Record, Severity, Verdict};
-use crate::render::checklist;
 use crate::render::figure::Picture;
-use crate::render::matrix::Matrix;
 use crate::render::table::Table;
+use crate::render::{Exhibit, checklist};
 use crate::units::counted;
 
 const MACHINE: &str = "Machine";
@@ -28,9 +27,10 @@ const RESULT_SECTIONS: [(&str, &[&str]); 6] = [
 const MOST_RANKS_IN_A_GRID: usize = 32;
 const SIGNATURES: &[&str] = &["Tested by", "Date and signature", "Accepted by", "Date and signature"];
 
-pub fn document<'a>(record: &Record, pictures: &'a [Picture], tables: &[Table]) -> Document<'a> {
+pub fn document<'a>(exhibit: &Exhibit, pictures: &'a [Picture]) -> Document<'a> {
+    let record = exhibit.record;
     let mut sections = vec![findings(record), acceptance(record)];
-    sections.extend(results(record, pictures, tables));
+    sections.extend(results(exhibit, pictures));
     sections.extend([gaps(record), method::section(record)]);
     sections.push(Section { title: "Sign-off".to_owned(), blocks: vec![Block::Signatures(SIGNATURES)] });
     sections.retain(|section| !section.blocks.is_empty());
@@ -102,11 +102,11 @@ fn section_of(name: &str) -> &'static str {
     found.map_or(OTHER, |(title, _)| title)
 }
 
-fn results<'a>(record: &Record, pictures: &'a [Picture], tables: &[Table]) -> Vec<Section<'a>> {
-    let graph = record.graph();
-    let matrices = if record.devices.len() <= MOST_RANKS_IN_A_GRID { Matrix::all(record, &graph) } else { Vec::new() };
+fn results<'a>(exhibit: &Exhibit, pictures: &'a [Picture]) -> Vec<Section<'a>> {
+    let Exhibit { record, graph, matrices, tables, .. } = exhibit;
+    let matrices = if record.devices.len() <= MOST_RANKS_IN_A_GRID { &matrices[..] } else { &[] };
     let block = |picture: &'a Picture| match matrices.iter().find(|matrix| matrix.suite.to_string() == picture.name) {
-        Some(matrix) => Block::Matrix(picture, Grid::of(record, &graph, matrix)),
+        Some(matrix) => Block::Matrix(picture, Grid::of(record, graph, matrix)),
         None => Block::Picture(picture),
     };
     let is_shown = |table: &&Table| table.name != "checklist";
