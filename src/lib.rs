@@ -1,28 +1,29 @@
-//! The internals of the `collbench` command. The product is the command and its files: nothing here is a stable API.
+//! The internals of the `collbench` command. The product is the command and its files: nothing here is a stable API,
+//! and a module is public only if the binary or a benchmark needs it.
 #![doc(hidden)]
 
-pub mod acceptance;
-pub mod backend;
-pub mod catalog;
+mod acceptance;
+mod backend;
+mod catalog;
 pub mod cli;
 #[cfg(feature = "mpi")]
-pub mod comm;
-pub mod compare;
-pub mod compute;
+mod comm;
+mod compare;
+mod compute;
 pub mod diagnose;
-pub mod folder;
-pub mod import;
-pub mod os;
+mod folder;
+mod import;
+mod os;
 pub mod plan;
-pub mod platform;
+mod platform;
 pub mod record;
-pub mod render;
+mod render;
 pub mod run;
-pub mod stats;
-pub mod telemetry;
-pub mod text;
+mod stats;
+mod telemetry;
+mod text;
 pub mod topology;
 pub mod units;
 pub mod work;
-pub mod world;
-pub mod yaml;
+mod world;
+mod yaml;

@@ -11,8 +11,7 @@ use strum::IntoEnumIterator;
 
 use super::criteria::{CatalogFile, Expect};
 use super::{Output, command_line, conclude, print};
-use crate::plan::local::LocalOptions;
-use crate::plan::{BackendKind, Coverage, Settings, SweepOptions};
+use crate::plan::{BackendKind, Coverage, LocalOptions, Settings, SweepOptions};
 use crate::record::{Origin, Record, Suite, Verdict};
 use crate::render;
 use crate::run::{self, Conclude, Ending, Job};

@@ -12,7 +12,7 @@ pub use buffer::Buffer;
 pub use check::Mismatch;
 pub use element::{decode, encode};
 pub use operands::{Matrix, Operands, rotating_sets};
-pub use search::{Winner, search};
+pub use search::search;
 
 /// Outputs hold this byte before a checked run. It is NaN in every float type, and no payload contains it.
 pub const POISON: u8 = 0xFF;

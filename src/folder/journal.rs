@@ -49,13 +49,20 @@ impl Journal {
         Ok(journal)
     }
 
-    /// Opens a journal to add to it. Only the deputy of a stuck rank 0 does so without being `exclusive`.
-    pub fn reopen(path: &Path, exclusive: bool) -> Result<Self> {
-        let file = open_to_append(path, exclusive)?;
-        let mut journal = Self::read(path)?;
-        file.set_len(journal.length).with_context(|| format!("cannot write {}", path.display()))?;
-        journal.file = Some((file, path.to_owned()));
-        Ok(journal)
+    /// Opens a journal to add to it, unless its run is still going.
+    pub fn reopen(path: &Path) -> Result<Self> {
+        let file = open_to_append(path, true)?;
+        Self::read(path)?.continued_in(file, path)
+    }
+
+    /// Lets the deputy of a stuck rank 0 add to the journal that it has read, although rank 0 holds the lock.
+    pub fn taken_over(self, path: &Path) -> Result<Self> {
+        self.continued_in(open_to_append(path, false)?, path)
+    }
+
+    fn continued_in(self, file: File, path: &Path) -> Result<Self> {
+        file.set_len(self.length).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { file: Some((file, path.to_owned())), ..self })
     }
 
     /// A last line that a crash has torn is left out.

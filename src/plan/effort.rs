@@ -1,6 +1,6 @@
 //! How long to sample each case.
 
-use super::{BackendKind, Step};
+use super::{Hardware, Step};
 use crate::record::Suite;
 use crate::work::Work;
 
@@ -23,13 +23,14 @@ impl Effort {
     pub const PRECISION: f64 = 0.01;
 
     /// `cases` counts those of the suite that run one after another.
-    pub fn new(suite: Suite, backend: BackendKind, crowded: bool, cases: usize) -> Self {
+    pub fn new(suite: Suite, hardware: Hardware, cases: usize) -> Self {
         /// What a suite on CPUs may spend on sampling.
         const HOST_SUITE_SECONDS: f64 = 1.5;
 
         let is_gemm = matches!(suite, Suite::Gemm | Suite::GemmLayouts);
-        let (sample_seconds, budget_seconds) = match backend {
-            BackendKind::Host => {
+        let (sample_seconds, budget_seconds) = match hardware {
+            Hardware::Cpus | Hardware::CrowdedCpus => {
+                let crowded = hardware == Hardware::CrowdedCpus;
                 let share = HOST_SUITE_SECONDS / cases.max(1) as f64;
                 let budget = if crowded { (share / 3.0).clamp(0.008, 0.2) } else { share.clamp(0.05, 0.5) };
                 (budget / if suite.is_latency() { 40.0 } else { 15.0 }, budget)
@@ -39,7 +40,9 @@ impl Effort {
             _ if suite.is_latency() => (0.002, 0.05),
             _ => (0.015, 0.3),
         };
-        let connect_seconds = if backend == BackendKind::Host { 0.0 } else { 0.5 };
+        // A few operations.
+        let sample_seconds = if hardware == Hardware::TestDouble { 5e-6 } else { sample_seconds };
+        let connect_seconds = if hardware.is_cpus() { 0.0 } else { 0.5 };
         Self { sample_seconds, budget_seconds, connect_seconds }
     }
 

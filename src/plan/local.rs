@@ -3,19 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
-use crate::record::{Measurement, Suite};
-use crate::units::Bytes;
+use super::{Case, Hardware};
+use crate::record::Measurement;
+use crate::units::{Bytes, Rank};
 use crate::work::{DataType, Epilogue, GemmSpec, LadderStep, Layout, MemoryKernel, MemorySpec, Shape, Work};
 
 const LONGEST_SEARCH_SECONDS: f64 = 3600.0;
-
-/// Works that are open at once and interleaved, each with its label.
-type Step = Vec<(Option<String>, Work)>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
 #[serde(default)]
@@ -85,85 +83,85 @@ const CPU: Defaults = Defaults {
 const CROWDED_CPU: Defaults =
     Defaults { cubes: &[512], search_seconds: 0.03, array: (DataType::Fp32, Bytes::mib(16)), ..CPU };
 
-/// The steps of one of the four local suites. `crowded` means that there are more ranks than cores.
-pub fn steps(
-    suite: Suite,
-    options: &LocalOptions,
+/// Each method gives the cases of each of a suite's steps.
+pub struct LocalWork<'a> {
+    options: &'a LocalOptions,
+    defaults: &'static Defaults,
     timeout: Duration,
-    ranks: usize,
-    on_cpu: bool,
-    crowded: bool,
-) -> Result<Vec<Step>> {
-    let defaults = match (on_cpu, crowded) {
-        (false, _) => &GPU,
-        (true, false) => &CPU,
-        (true, true) => &CROWDED_CPU,
-    };
-    Ok(match suite {
-        Suite::Gemm => {
-            let together = ranks > 1 && !(on_cpu && crowded);
-            options.gemms(defaults, false, timeout)?.iter().map(|spec| gemm_step(spec, ranks, together)).collect()
-        }
-        Suite::GemmLayouts => layout_steps(options.gemms(defaults, true, timeout)?, ranks),
-        Suite::Memory => {
-            let add = options.addition(defaults)?;
-            let specs = [add.clone(), MemorySpec { kernel: MemoryKernel::Copy, ..add }];
-            specs.map(|spec| (0..ranks).map(|rank| (None, Work::Memory { rank, spec: spec.clone() })).collect()).into()
-        }
-        Suite::MemoryLadder => {
-            let add = options.addition(defaults)?;
-            let work = |step| Work::Memory { rank: 0, spec: MemorySpec { step: Some(step), ..add.clone() } };
-            LadderStep::iter().map(|step| vec![(None, work(step))]).collect()
-        }
-        _ => bail!("{suite} is not a suite of local work"),
-    })
-}
-
-/// All ranks together come first, so that CPUs search at the same time. GPUs do so when the step opens.
-fn gemm_step(spec: &GemmSpec, ranks: usize, together: bool) -> Step {
-    let work = |ranks| Work::Gemm { ranks, spec: spec.clone() };
-    let together = together.then(|| (Some(Measurement::TOGETHER.to_owned()), work((0..ranks).collect())));
-    together.into_iter().chain((0..ranks).map(|rank| (None, work(vec![rank])))).collect()
-}
-
-/// One card runs all variants of a type and shape, so that a slow card cannot pass for a slow variant.
-fn layout_steps(specs: Vec<GemmSpec>, ranks: usize) -> Vec<Step> {
-    let mut cards = BTreeMap::new();
-    let rows = specs.chunk_by(|a, b| *a == GemmSpec { layout: a.layout, ..b.clone() });
-    rows.map(|row| {
-        let next = cards.len() % ranks.max(1);
-        let rank = *cards.entry((row[0].dtype, row[0].shape)).or_insert(next);
-        row.iter().map(|spec| (None, Work::Gemm { ranks: vec![rank], spec: spec.clone() })).collect()
-    })
-    .collect()
+    hardware: Hardware,
 }
 
 fn chosen<T: Copy + Eq + std::hash::Hash>(given: &[T], default: &[T]) -> Vec<T> {
     if given.is_empty() { default } else { given }.iter().copied().unique().collect()
 }
 
-impl LocalOptions {
+impl<'a> LocalWork<'a> {
+    pub fn new(options: &'a LocalOptions, timeout: Duration, hardware: Hardware) -> Self {
+        let defaults = match hardware {
+            Hardware::Gpus | Hardware::TestDouble => &GPU,
+            Hardware::Cpus => &CPU,
+            Hardware::CrowdedCpus => &CROWDED_CPU,
+        };
+        Self { options, defaults, timeout, hardware }
+    }
+
+    /// All ranks together come first, so that CPUs search at the same time. GPUs do so when the step opens.
+    pub fn gemm_steps(&self, ranks: &[Rank]) -> Result<Vec<Vec<Case>>> {
+        let can_overlap = ranks.len() > 1 && self.hardware != Hardware::CrowdedCpus;
+        let step = |spec: GemmSpec| {
+            let work = |ranks: &[Rank]| Work::Gemm { ranks: ranks.to_vec(), spec: spec.clone() };
+            let together = can_overlap.then(|| Case::labelled(Measurement::TOGETHER, work(ranks)));
+            together.into_iter().chain(ranks.chunks(1).map(|alone| Case::new(work(alone)))).collect()
+        };
+        Ok(self.gemms(false)?.into_iter().map(step).collect())
+    }
+
+    /// One card runs all variants of a type and shape, so that a slow card cannot pass for a slow variant.
+    pub fn layout_steps(&self, ranks: &[Rank]) -> Result<Vec<Vec<Case>>> {
+        let (specs, mut cards) = (self.gemms(true)?, BTreeMap::new());
+        let step = |row: &[GemmSpec]| {
+            let next = ranks[cards.len() % ranks.len()];
+            let rank = *cards.entry((row[0].dtype, row[0].shape)).or_insert(next);
+            row.iter().map(|spec| Case::new(Work::Gemm { ranks: vec![rank], spec: spec.clone() })).collect()
+        };
+        Ok(specs.chunk_by(|a, b| *a == GemmSpec { layout: a.layout, ..b.clone() }).map(step).collect())
+    }
+
+    pub fn memory_steps(&self, ranks: &[Rank]) -> Result<Vec<Vec<Case>>> {
+        let add = self.addition()?;
+        let step =
+            |spec: MemorySpec| ranks.iter().map(|&rank| Case::new(Work::Memory { rank, spec: spec.clone() })).collect();
+        Ok([add.clone(), MemorySpec { kernel: MemoryKernel::Copy, ..add }].map(step).into())
+    }
+
+    pub fn ladder_steps(&self, rank: Rank) -> Result<Vec<Vec<Case>>> {
+        let add = self.addition()?;
+        let work = |step| Work::Memory { rank, spec: MemorySpec { step: Some(step), ..add.clone() } };
+        Ok(LadderStep::iter().map(|step| vec![Case::new(work(step))]).collect())
+    }
+
     /// Every combination, with the layout changing fastest. A `survey` varies whatever the user has not fixed.
-    fn gemms(&self, defaults: &Defaults, survey: bool, timeout: Duration) -> Result<Vec<GemmSpec>> {
+    fn gemms(&self, survey: bool) -> Result<Vec<GemmSpec>> {
+        let Self { options, defaults, timeout, .. } = self;
         let (cubes, layouts, epilogues, seconds) = match survey {
             true => {
                 (defaults.layout_cubes, &Layout::ALL[..], defaults.layout_epilogues, defaults.layout_search_seconds)
             }
             false => (defaults.cubes, &[Layout::Tn][..], &[Epilogue::None][..], defaults.search_seconds),
         };
-        let shapes = chosen(&self.shape, &cubes.iter().map(|size| Shape::cube(*size)).collect_vec());
-        let layouts = chosen(&self.layout, layouts);
+        let shapes = chosen(&options.shape, &cubes.iter().map(|size| Shape::cube(*size)).collect_vec());
+        let layouts = chosen(&options.layout, layouts);
         // A step's searches get half of its deadline at most, or a long search would be taken for a hang.
         let longest = timeout.as_secs_f64() / 2.0 / if survey { layouts.len() as f64 } else { 1.0 };
-        let search_ms = (self.search.unwrap_or(seconds).min(longest) * 1e3).round() as u32;
+        let search_ms = (options.search.unwrap_or(seconds).min(longest) * 1e3).round() as u32;
         let mut specs = Vec::new();
-        for dtype in chosen(&self.dtype, defaults.dtypes) {
+        for dtype in chosen(&options.dtype, defaults.dtypes) {
             let possible = GemmSpec::outputs(dtype);
-            let mut outputs = chosen(&self.out_dtype, if survey { possible } else { &possible[..1] });
+            let mut outputs = chosen(&options.out_dtype, if survey { possible } else { &possible[..1] });
             outputs.retain(|output| possible.contains(output));
-            let mut epilogues = chosen(&self.epilogue, epilogues);
+            let mut epilogues = chosen(&options.epilogue, epilogues);
             epilogues.retain(|epilogue| dtype.is_float() || *epilogue == Epilogue::None);
-            if self.dtype.contains(&dtype) {
+            if options.dtype.contains(&dtype) {
                 ensure!(!outputs.is_empty(), "--out-dtype: {dtype} gives {}", possible.iter().join(" or "));
                 ensure!(!epilogues.is_empty(), "--epilogue: {dtype} takes none");
             }
@@ -175,9 +173,9 @@ impl LocalOptions {
         Ok(specs)
     }
 
-    fn addition(&self, defaults: &Defaults) -> Result<MemorySpec> {
-        let (dtype, default) = defaults.array;
-        let (bytes, grain) = (self.memory_size.unwrap_or(default), MemorySpec::GRAIN);
+    fn addition(&self) -> Result<MemorySpec> {
+        let (dtype, default) = self.defaults.array;
+        let (bytes, grain) = (self.options.memory_size.unwrap_or(default), MemorySpec::GRAIN);
         ensure!(bytes >= grain, "--memory-size must be at least {grain}");
         Ok(MemorySpec { kernel: MemoryKernel::Add, dtype, bytes: Bytes(bytes.0 / grain.0 * grain.0), step: None })
     }
@@ -189,17 +187,20 @@ mod tests {
 
     #[test]
     fn each_gemm_runs_together_and_then_on_each_card() {
-        let steps = steps(Suite::Gemm, &LocalOptions::default(), Duration::MAX, 3, false, false).unwrap();
+        let steps =
+            LocalWork::new(&LocalOptions::default(), Duration::MAX, Hardware::Gpus).gemm_steps(&[0, 1, 2]).unwrap();
         assert_eq!(steps.len(), 12);
-        let ranks = steps[0].iter().map(|(_, work)| work.ranks()).collect_vec();
+        let ranks = steps[0].iter().map(|case| case.work.ranks()).collect_vec();
         assert_eq!(ranks, [vec![0, 1, 2], vec![0], vec![1], vec![2]]);
     }
 
     #[test]
     fn the_variants_of_a_type_and_shape_share_a_card() {
-        let steps = steps(Suite::GemmLayouts, &LocalOptions::default(), Duration::MAX, 16, false, false).unwrap();
+        let steps = LocalWork::new(&LocalOptions::default(), Duration::MAX, Hardware::Gpus)
+            .layout_steps(&(0..16).collect_vec())
+            .unwrap();
         assert!(steps.iter().all(|step| step.len() == Layout::ALL.len()));
-        let placed = steps.concat().into_iter().filter_map(|(_, work)| match work {
+        let placed = steps.concat().into_iter().filter_map(|case| match case.work {
             Work::Gemm { ranks, spec } => Some((spec.dtype, spec.shape, ranks[0])),
             _ => None,
         });
@@ -208,15 +209,16 @@ mod tests {
 
     #[test]
     fn a_search_ends_well_before_the_deadline() {
-        let steps = steps(Suite::Gemm, &LocalOptions::default(), Duration::from_secs(4), 1, false, false).unwrap();
-        assert!(matches!(&steps[0][0].1, Work::Gemm { spec, .. } if spec.search_ms == 2000));
+        let steps =
+            LocalWork::new(&LocalOptions::default(), Duration::from_secs(4), Hardware::Gpus).gemm_steps(&[0]).unwrap();
+        assert!(matches!(&steps[0][0].work, Work::Gemm { spec, .. } if spec.search_ms == 2000));
     }
 
     #[test]
     fn an_impossible_output_type_is_refused() {
         let options =
             LocalOptions { dtype: vec![DataType::Int8], out_dtype: vec![DataType::Fp16], ..Default::default() };
-        let error = steps(Suite::Gemm, &options, Duration::MAX, 1, false, false).unwrap_err();
+        let error = LocalWork::new(&options, Duration::MAX, Hardware::Gpus).gemm_steps(&[0]).unwrap_err();
         assert_eq!(error.to_string(), "--out-dtype: int8 gives int32");
     }
 }

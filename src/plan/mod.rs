@@ -2,7 +2,8 @@
 
 mod contention;
 mod effort;
-pub mod local;
+mod hardware;
+mod local;
 mod matrix;
 mod settings;
 mod step;
@@ -14,10 +15,13 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 pub use effort::Effort;
+pub use hardware::Hardware;
+pub use local::LocalOptions;
 pub use settings::{BackendKind, Coverage, Settings};
 pub use step::{Case, Round, Step};
 pub use sweep::{Average, SweepOptions};
 
+use self::local::LocalWork;
 use crate::record::{Measurement, Suite};
 use crate::topology::Graph;
 use crate::units::{Bytes, MOST_RANKS, Rank};
@@ -60,8 +64,7 @@ impl SuitePlan {
 }
 
 impl Plan {
-    /// `crowded` says that CPU ranks outnumber their cores.
-    pub fn new(settings: &Settings, graph: &Graph, crowded: bool) -> Result<Self> {
+    pub fn new(settings: &Settings, graph: &Graph, hardware: Hardware) -> Result<Self> {
         let ranks = graph.ranks();
         ensure!(
             ranks <= MOST_RANKS,
@@ -86,10 +89,11 @@ impl Plan {
                 plan.skipped.push(format!("{suite}: {reason}"));
                 continue;
             }
-            let steps = cases(suite, settings, graph, &pairs, crowded)?.into_iter().map(|cases| Step { suite, cases });
+            let steps =
+                cases(suite, settings, graph, &pairs, hardware)?.into_iter().map(|cases| Step::new(suite, cases));
             let rounds = into_rounds(steps, graph);
             let in_turn = rounds.iter().filter_map(|round| round.iter().map(|step| step.cases.len()).max()).sum();
-            let effort = Effort::new(suite, settings.backend, crowded, in_turn);
+            let effort = Effort::new(suite, hardware, in_turn);
             plan.suites.push(SuitePlan { suite, rounds, effort });
         }
         Ok(plan)
@@ -107,7 +111,7 @@ impl Plan {
             // Each layout has matrices of its own, and they are all open at once.
             let copies = if step.suite == Suite::GemmLayouts { step.cases.len() } else { 1 };
             let needed = Bytes(case.work.memory_needed().0.saturating_mul(copies as u64));
-            let Some(available) = available(&step.ranks()) else { continue };
+            let Some(available) = available(step.ranks()) else { continue };
             ensure!(
                 needed <= available,
                 "{} needs {} bytes ({needed}) of memory on each rank, and {available} is available; choose a smaller size",
@@ -136,7 +140,7 @@ fn cases(
     settings: &Settings,
     graph: &Graph,
     pairs: &[[Rank; 2]],
-    crowded: bool,
+    hardware: Hardware,
 ) -> Result<Vec<Vec<Case>>> {
     let bytes = if suite.is_latency() { SMALL_MESSAGE } else { settings.message_size() };
     let transfer = |flows, engine| Work::Transfer(Transfer { flows, engine, bytes });
@@ -147,6 +151,7 @@ fn cases(
         let copy = |from, to| Case::new(transfer(vec![Flow::between(from, to)], engine));
         pairs.iter().map(|&[a, b]| vec![copy(a, b), copy(b, a)]).collect()
     };
+    let local = LocalWork::new(&settings.local, settings.timeout, hardware);
     Ok(match suite {
         Suite::P2p => each_way(Engine::Push),
         Suite::P2pPull => each_way(Engine::Pull),
@@ -181,28 +186,15 @@ fn cases(
                 .collect()
         }
         Suite::Sweep => settings.sweep.as_ref().map_or(Ok(Vec::new()), |sweep| sweep.cases(graph, settings.backend))?,
-        // A step for each host, so that hosts work at the same time and no step outgrows its deadline.
-        Suite::Gemm | Suite::Memory => {
-            let order = graph.topology_order();
-            let hosts = order.chunk_by(|a, b| graph.host(*a) == graph.host(*b));
-            hosts.map(|ranks| local_cases(suite, settings, ranks, crowded)).flatten_ok().try_collect()?
-        }
-        Suite::GemmLayouts | Suite::MemoryLadder => local_cases(suite, settings, &graph.topology_order(), crowded)?,
-    })
-}
 
-fn local_cases(suite: Suite, settings: &Settings, ranks: &[Rank], crowded: bool) -> Result<Vec<Vec<Case>>> {
-    let on_cpu = settings.backend == BackendKind::Host;
-    let steps = local::steps(suite, &settings.local, settings.timeout, ranks.len(), on_cpu, crowded)?;
-    let case = |(label, mut work)| {
-        match &mut work {
-            Work::Gemm { ranks: places, .. } => places.iter_mut().for_each(|place| *place = ranks[*place]),
-            Work::Memory { rank: place, .. } => *place = ranks[*place],
-            Work::Transfer(_) | Work::Collective(_) => {}
+        // A step for each host, so that hosts work at the same time and no step outgrows its deadline.
+        Suite::Gemm => graph.ranks_by_host().iter().map(|host| local.gemm_steps(host)).flatten_ok().try_collect()?,
+        Suite::Memory => {
+            graph.ranks_by_host().iter().map(|host| local.memory_steps(host)).flatten_ok().try_collect()?
         }
-        Case { label, work }
-    };
-    Ok(steps.into_iter().map(|works| works.into_iter().map(case).collect()).collect())
+        Suite::GemmLayouts => local.layout_steps(&graph.topology_order())?,
+        Suite::MemoryLadder => local.ladder_steps(graph.topology_order()[0])?,
+    })
 }
 
 /// Puts each step in the first round after the last one that uses any of its hosts.
@@ -210,7 +202,7 @@ fn into_rounds(steps: impl Iterator<Item = Step>, graph: &Graph) -> Vec<Round> {
     let mut rounds: Vec<Round> = Vec::new();
     let mut free_from: HashMap<&str, usize> = HashMap::new();
     for step in steps {
-        let hosts: Vec<&str> = step.ranks().into_iter().map(|rank| graph.host(rank)).collect();
+        let hosts: Vec<&str> = step.ranks().iter().map(|rank| graph.host(*rank)).collect();
         let round = hosts.iter().filter_map(|host| free_from.get(host)).copied().max().unwrap_or(0);
         free_from.extend(hosts.into_iter().map(|host| (host, round + 1)));
         rounds.resize_with(rounds.len().max(round + 1), Vec::new);

@@ -60,11 +60,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The folder that stands in for a host's own sysfs, if `topology` names one.
-    pub fn sysfs_folder(&self) -> Option<&str> {
-        self.topology.as_deref().filter(|source| std::path::Path::new(source).join("sys").is_dir())
-    }
-
     pub const DEFAULT_SUITES: [Suite; 8] = [
         Suite::Gemm,
         Suite::Memory,

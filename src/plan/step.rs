@@ -42,7 +42,7 @@ impl Case {
             Work::Transfer(_) => {}
             Work::Collective(collective) => measurement.collective = Some(collective.spec),
             Work::Gemm { spec, .. } => measurement.gemm = Some(Box::new(spec.clone())),
-            Work::Memory { spec, .. } => measurement.memory = Some(Box::new(Clone::clone(spec))),
+            Work::Memory { spec, .. } => measurement.memory = Some(Box::new(spec.clone())),
         }
         measurement
     }
@@ -53,11 +53,17 @@ impl Case {
 pub struct Step {
     pub suite: Suite,
     pub cases: Vec<Case>,
+    /// Those of all its cases, of which a sweep has thousands.
+    ranks: Vec<Rank>,
 }
 
 impl Step {
-    pub fn ranks(&self) -> Vec<Rank> {
-        self.cases.iter().flat_map(|case| case.work.ranks()).unique().collect()
+    pub fn new(suite: Suite, cases: Vec<Case>) -> Self {
+        Self { suite, ranks: cases.iter().flat_map(|case| case.work.ranks()).unique().collect(), cases }
+    }
+
+    pub fn ranks(&self) -> &[Rank] {
+        &self.ranks
     }
 
     /// How many cases take turns sample by sample, so that drift and noise fall on them alike. Sizes of a collective
@@ -75,7 +81,7 @@ impl Step {
             Work::Memory { spec, .. } => format!(", {spec}"),
             _ => format!(" at {}", case.bytes()),
         };
-        format!("{}{label} on rank{} {}{what}", self.suite, if ranks.len() > 1 { "s" } else { "" }, rank_list(&ranks))
+        format!("{}{label} on rank{} {}{what}", self.suite, if ranks.len() > 1 { "s" } else { "" }, rank_list(ranks))
     }
 }
 

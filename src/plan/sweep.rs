@@ -100,14 +100,13 @@ impl SweepOptions {
                 "a collective on the host backend needs two ranks or more, as in `mpirun -n 2 collbench sweep {op}`"
             );
             let roots = self.roots(ranks.len())?;
-            let cases =
+            let collectives =
                 iproduct!(&kinds, roots, &sizes, [false, true]).map(|(&(dtype, redop), root, &size, in_place)| {
-                    let spec = CollectiveSpec { op, dtype, redop, root, in_place };
-                    Case { label: name.clone(), work: Work::Collective(Collective::new(spec, ranks.clone(), size)) }
+                    Collective::new(CollectiveSpec { op, dtype, redop, root, in_place }, ranks.clone(), size)
                 });
             // Sizes that round to the same count are one measurement, and those that round to nothing are none.
-            let cases = cases.filter(|case| case.bytes().0 > 0).unique_by(|case| format!("{:?}", case.work));
-            let cases: Vec<Case> = cases.collect();
+            let distinct = collectives.filter(|work| work.bytes.0 > 0).unique_by(|work| (work.spec, work.bytes));
+            let cases = distinct.map(|work| Case { label: name.clone(), work: Work::Collective(work) }).collect_vec();
             ensure!(!cases.is_empty(), "no size up to {} gives each of {} ranks any data", self.maxbytes, ranks.len());
             steps.push(cases);
         }

@@ -11,7 +11,7 @@ fn cluster(hosts: usize) -> Graph {
 
 fn plan_of(suite: Suite, graph: &Graph, matrix: Coverage) -> SuitePlan {
     let settings = Settings { suites: vec![suite], backend: BackendKind::Sim, matrix, ..Settings::default() };
-    Plan::new(&settings, graph, false).unwrap().suites.remove(0)
+    Plan::new(&settings, graph, Hardware::Gpus).unwrap().suites.remove(0)
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn rounds_grow_with_the_hosts_and_never_share_one() {
         assert_eq!(plan.measurements(), 16 * hosts * (16 * hosts - 1));
         assert!(plan.rounds.len() <= 256 * hosts, "{} rounds for {hosts} hosts", plan.rounds.len());
         for round in &plan.rounds {
-            let used = round.iter().flat_map(|step| step.ranks().into_iter().map(|rank| graph.host(rank)).unique());
+            let used = round.iter().flat_map(|step| step.ranks().iter().map(|rank| graph.host(*rank)).unique());
             assert!(used.collect::<Vec<_>>().iter().all_unique());
         }
     }
@@ -64,6 +64,6 @@ fn no_probe_writes_to_one_rank_twice() {
 
 #[test]
 fn too_many_ranks_are_refused_with_advice() {
-    let error = Plan::new(&Settings::default(), &cluster(MOST_RANKS / 16 + 1), false).unwrap_err();
+    let error = Plan::new(&Settings::default(), &cluster(MOST_RANKS / 16 + 1), Hardware::Gpus).unwrap_err();
     assert!(error.to_string().contains("one job for each rack"));
 }

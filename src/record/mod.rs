@@ -18,7 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use acceptance::{Acceptance, Check, CheckResult, Floors, Limit, Path, Positive};
-pub use curve::{Curve, Fit};
+pub use curve::Curve;
 pub use device::{Device, DeviceDetails};
 pub use finding::{Finding, Kind, Severity, Verdict};
 pub use incident::{Incident, IncidentKind};
@@ -150,6 +150,10 @@ impl Record {
     /// Whether the ranks are CPUs, and no GPU took part.
     pub fn on_cpus(&self) -> bool {
         self.backend == "host"
+    }
+
+    pub fn uses_gpu_libraries(&self) -> bool {
+        matches!(self.backend.as_str(), "rocm" | "cuda")
     }
 
     pub fn is_simulated(&self) -> bool {

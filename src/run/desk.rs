@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use super::Halt;
 use super::casebook::Casebook;
+use super::progress::Progress;
 use super::stall::Stall;
 use crate::backend::Failure;
 use crate::units::Rank;
@@ -33,11 +34,19 @@ pub struct Desk<'a> {
     outcomes: RefCell<BTreeMap<usize, Outcome>>,
     /// The simulator's clock: the time of all the work that has been timed.
     pub virtual_seconds: Cell<f64>,
+    /// Measurements that the progress bar has yet to count.
+    pub filed: Cell<usize>,
 }
 
 impl<'a> Desk<'a> {
     pub fn new(book: &'a Casebook) -> Self {
-        Self { book, questions: RefCell::default(), outcomes: RefCell::default(), virtual_seconds: Cell::new(0.0) }
+        Self {
+            book,
+            questions: RefCell::default(),
+            outcomes: RefCell::default(),
+            virtual_seconds: Cell::new(0.0),
+            filed: Cell::new(0),
+        }
     }
 
     /// Gives each of the ranks the same order. `slot` is the asking task's place among those being driven.
@@ -49,7 +58,7 @@ impl<'a> Desk<'a> {
         self.judge(outcome.await)
     }
 
-    pub fn judge(&self, outcome: Outcome) -> Result<Answers, Trouble> {
+    fn judge(&self, outcome: Outcome) -> Result<Answers, Trouble> {
         if let Some(stall) = Stall::of(&outcome) {
             return Err(Trouble::Stalled(stall));
         }
@@ -66,7 +75,7 @@ impl<'a> Desk<'a> {
     }
 
     /// Runs the tasks to their ends, or until one halts the run.
-    pub fn drive(&self, crew: &mut Crew, mut tasks: Vec<Task<'_>>) -> Result<(), Halt> {
+    pub fn drive(&self, crew: &mut Crew, mut tasks: Vec<Task<'_>>, progress: &mut Progress) -> Result<(), Halt> {
         let mut context = Context::from_waker(Waker::noop());
         while !tasks.is_empty() {
             let mut halt = None;
@@ -78,6 +87,7 @@ impl<'a> Desk<'a> {
                 Poll::Pending => true,
             });
             halt.map_or(Ok(()), Err)?;
+            progress.advance(self.filed.take());
             let (slots, requests): (Vec<_>, Vec<_>) = self.questions.take().into_iter().unzip();
             if !requests.is_empty() {
                 self.book.sync()?;

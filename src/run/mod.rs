@@ -2,6 +2,8 @@
 
 mod casebook;
 mod desk;
+mod opening;
+mod phase;
 mod placement;
 mod progress;
 mod repeats;
@@ -9,44 +11,33 @@ mod rescue;
 mod samples;
 mod schedule;
 mod seating;
+mod simulation;
 mod stall;
 mod step;
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+
+pub use opening::Job;
+pub use simulation::simulate;
 
 use self::casebook::Casebook;
+use self::opening::{open_journal, plan};
+use self::phase::START_UP_ALLOWANCE;
 use self::progress::Progress;
 use self::schedule::Schedule;
-use self::seating::{START_UP, START_UP_ALLOWANCE, Seated, Seating};
+use self::seating::Seating;
 use self::stall::Stall;
-use crate::backend::{Trail, gpu};
-use crate::folder::{Entry, InFlight, Journal, RunFolder};
-use crate::plan::{Plan, Settings};
-use crate::record::{Incident, IncidentKind, Origin, Record, Verdict};
-use crate::text::shell_word;
-use crate::topology::Machine;
+use crate::backend::Trail;
+use crate::folder::{Entry, InFlight, RunFolder};
+use crate::plan::Plan;
+use crate::record::{Incident, IncidentKind, Record, Verdict};
 use crate::world::{self, Crew, Launcher, Watchdog};
 
 /// Diagnoses a record, writes its folder, prints it, and returns the exit code.
 pub type Conclude = Arc<dyn Fn(Record, &RunFolder) -> u8 + Send + Sync>;
-
-pub enum Job {
-    /// `record` holds what the command line has to say: the command itself, and any acceptance file.
-    New {
-        record: Box<Record>,
-        settings: Box<Settings>,
-        out: Option<PathBuf>,
-        dry_run: bool,
-    },
-    Resume {
-        folder: PathBuf,
-        timeout: Option<Duration>,
-    },
-}
 
 pub enum Ending {
     Exit(u8),
@@ -131,55 +122,6 @@ pub fn lead(job: Result<Job>, launcher: Option<Launcher>, quiet: bool, conclude:
     Ok(Ending::Exit(finish(halt, crew, &book, folder.as_ref(), &conclude)))
 }
 
-/// A simulated run of the record's topology that touches no file, for tests and benchmarks of the diagnosis.
-pub fn simulate(machine: &Machine, settings: Settings) -> Result<Record> {
-    let record =
-        Record { topology: machine.clone(), ..Record::new(Origin::Simulated, "sim", String::new(), Vec::new()) };
-    let book = Casebook::new(Journal::in_memory(record.clone(), settings.clone()));
-    let mut crew = Crew::new(None, Watchdog::default(), Trail::default());
-    let plan =
-        plan(&book, Seating { crew: &mut crew, book: &book, run_folder: None }.seat_simulated(settings, record)?)?;
-    match Schedule::new(&mut crew, &book, Progress::new(true, false)).run(&plan) {
-        Ok(()) => book.note(Entry::Finished)?,
-        Err(Halt::Hang(incident)) => book.note(Entry::Incident(*incident))?,
-        Err(Halt::Error(error)) => return Err(error),
-    }
-    Ok(book.journal().snapshot())
-}
-
-/// A dry run has no folder.
-fn open_journal(job: Job, launcher: Option<Launcher>) -> Result<(Casebook, Option<RunFolder>)> {
-    let launch = launcher.map(|launcher| launcher.command()).unwrap_or_default();
-    let resume_command =
-        |folder: &RunFolder| format!("{launch}collbench --resume {}", shell_word(&folder.path().to_string_lossy()));
-    let (mut journal, folder) = match job {
-        Job::New { record, settings, dry_run: true, .. } => (Journal::in_memory(*record, *settings), None),
-        Job::New { mut record, settings, out, .. } => {
-            let folder = RunFolder::create(out.as_deref())?;
-            record.command.insert_str(0, &launch);
-            (record.resume_command, record.variables) = (Some(resume_command(&folder)), gpu::variables());
-            let journal =
-                Journal::create(&folder.journal_path(), *record, *settings).inspect_err(|_| folder.discard())?;
-            (journal, Some(folder))
-        }
-        Job::Resume { folder, timeout } => {
-            let folder = RunFolder::open(&folder)?;
-            ensure!(
-                folder.journal_path().exists(),
-                "{} has no journal, so it cannot be resumed",
-                folder.path().display()
-            );
-            let mut journal = Journal::reopen(&folder.journal_path(), true)?;
-            journal.resume(gpu::variables(), resume_command(&folder), timeout);
-            (journal, Some(folder))
-        }
-    };
-    if journal.record().devices.is_empty() {
-        journal.append(Entry::Begin { slot: 0, step: InFlight::phase(START_UP) })?;
-    }
-    Ok((Casebook::new(journal), folder))
-}
-
 fn watch(book: &Casebook, folder: Option<RunFolder>, trail: &Trail, conclude: Conclude) -> Result<Watchdog> {
     let (book, trail) = (book.clone(), trail.clone());
     let patience = book.journal().settings().timeout + START_UP_ALLOWANCE;
@@ -192,43 +134,6 @@ fn watch(book: &Casebook, folder: Option<RunFolder>, trail: &Trail, conclude: Co
             None => Verdict::Incomplete.exit_code(),
         },
     )
-}
-
-/// Plans for the seated ranks, and puts them on record or, in a resumed run, holds them against the record.
-fn plan(book: &Casebook, mut seated: Seated) -> Result<Plan> {
-    let mut journal = book.journal();
-    let is_resumed = !journal.record().devices.is_empty();
-    if is_resumed {
-        check_same_hardware(journal.record(), &seated.record)?;
-    }
-    let record = if is_resumed { journal.record() } else { &seated.record };
-    let plan = Plan::new(&seated.settings, &record.graph(), record.crowded)?;
-    plan.check_memory(|ranks| seated.memory_of(ranks))?;
-    if !is_resumed {
-        seated.record.skipped.clone_from(&plan.skipped);
-        seated.record.notes.extend(plan.notes.iter().cloned());
-        if !seated.settings.faults.is_empty() {
-            seated.record.notes.push(format!("Injected faults: {}.", itertools::join(&seated.settings.faults, ", ")));
-        }
-        journal.append(Entry::Start { record: Box::new(seated.record), settings: Box::new(seated.settings) })?;
-        journal.append(Entry::End { slot: 0 })?;
-    }
-    Ok(plan)
-}
-
-fn check_same_hardware(stored: &Record, now: &Record) -> Result<()> {
-    let refusal = "a run is resumed only on the hardware that began it";
-    let (before, after) = (stored.devices.len(), now.devices.len());
-    ensure!(before == after, "the run had {before} ranks and this job has {after}; {refusal}");
-    ensure!(
-        (stored.origin == Origin::Measured) == (now.origin == Origin::Measured),
-        "one of the two jobs is simulated; {refusal}"
-    );
-    for (before, after) in stored.devices.iter().zip(&now.devices) {
-        let (was, is) = (before.identity(), after.identity());
-        ensure!(was == is, "rank {} was {was} and is now {is}; {refusal}", before.rank);
-    }
-    Ok(())
 }
 
 fn finish(halt: Option<Halt>, mut crew: Crew, book: &Casebook, folder: Option<&RunFolder>, conclude: &Conclude) -> u8 {

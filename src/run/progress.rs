@@ -15,16 +15,37 @@ pub struct Progress {
     /// A launcher hides whether the streams are redirected, so the bar goes to the terminal itself and never to a log.
     terminal: Option<File>,
     last_drawn: Instant,
+    counting: Option<Count>,
+}
+
+struct Count {
+    what: String,
+    done: usize,
+    total: usize,
 }
 
 impl Progress {
     pub fn new(quiet: bool, under_launcher: bool) -> Self {
         let is_watched = !quiet && (under_launcher || std::io::stderr().is_terminal());
         let terminal = is_watched.then(|| File::options().write(true).open("/dev/tty").ok()).flatten();
-        Self { quiet, terminal, last_drawn: Instant::now() }
+        Self { quiet, terminal, last_drawn: Instant::now(), counting: None }
     }
 
-    pub fn update(&mut self, what: impl Display, done: usize, total: usize) {
+    /// Starts a bar of measurements. It moves within a step too, since a whole sweep is one.
+    pub fn count(&mut self, what: impl Display, total: usize) {
+        self.counting = Some(Count { what: what.to_string(), done: 0, total });
+    }
+
+    pub fn advance(&mut self, measurements: usize) {
+        let Some(mut count) = self.counting.take() else { return };
+        count.done += measurements;
+        self.show(&count.what, count.done, count.total);
+        self.counting = Some(count);
+    }
+
+    /// Shows a bar of anything else, and ends the count.
+    pub fn show(&mut self, what: &str, done: usize, total: usize) {
+        self.counting = None;
         if self.last_drawn.elapsed() > REDRAW_INTERVAL {
             let bar = "=".repeat(BAR_WIDTH * done / total.max(1));
             self.draw(&format!("[{bar:BAR_WIDTH$}] {what} {done}/{total}"));

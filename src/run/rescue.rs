@@ -64,11 +64,12 @@ pub fn on_other_rank(alarm: Alarm, rank: Rank, briefing: Option<&Briefing>, conc
     }
     let as_deputy = |briefing: &Briefing| {
         let folder = RunFolder::open(briefing.run_folder.as_ref()?).ok()?;
-        if Journal::read(&folder.journal_path()).ok()?.ends_in_incident() {
+        let journal = Journal::read(&folder.journal_path()).ok()?;
+        if journal.ends_in_incident() {
             std::thread::sleep(LINGER);
             return Some(Verdict::Fail.exit_code());
         }
-        let mut journal = Journal::reopen(&folder.journal_path(), false).ok()?;
+        let mut journal = journal.taken_over(&folder.journal_path()).ok()?;
         let stall = Stall { stuck: Vec::new(), silent: vec![0] };
         let incident = stall.incident(&step_in_flight(&journal), Some(&briefing.neighbours));
         Some(close_the_run(&mut journal, &folder, Some(incident), conclude))

@@ -141,7 +141,7 @@ mod tests {
 
     #[test]
     fn a_steady_case_stops_early_and_a_shaky_one_at_the_cap() {
-        let effort = Effort::new(Suite::P2p, crate::plan::BackendKind::Sim, false, 1);
+        let effort = Effort::new(Suite::P2p, crate::plan::Hardware::Gpus, 1);
         let samples_taken = |scatter: f64| {
             let (mut samples, mut rng) = (Samples::default(), fastrand::Rng::with_seed(1));
             while !samples.suffice(&effort) {

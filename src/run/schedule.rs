@@ -7,18 +7,20 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 
 use super::casebook::Casebook;
-use super::desk::{Desk, Task, Trouble};
+use super::desk::{Desk, Task};
+use super::phase::Phase;
 use super::progress::Progress;
 use super::step::{Merge, Method, StepRun, fatal_attempts};
 use super::{Halt, repeats};
 use crate::diagnose;
-use crate::folder::{Entry, InFlight};
+use crate::folder::Entry;
 use crate::plan::{BackendKind, Case, Effort, Plan, Settings, Step, SuitePlan};
 use crate::record::telemetry::Batch;
 use crate::record::{Measurement, Origin, Status};
 use crate::telemetry::{Assignment, Sampler};
+use crate::topology::source::sysfs_folder;
 use crate::units::Rank;
-use crate::world::{Answer, Crew, Order, Request};
+use crate::world::{Answer, Crew, Order};
 
 /// A suspect is measured until it clears itself, or this often.
 const MOST_PASSES: usize = 3;
@@ -28,8 +30,6 @@ const LEAST_RECHECK_TIME: Duration = Duration::from_secs(3);
 /// How many lines of progress a soak leaves in a log.
 const SOAK_LINES: f64 = 20.0;
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
-/// The test double models microseconds for work that takes it far longer, so its samples are a few operations.
-const DOUBLE_SAMPLE_SECONDS: f64 = 5e-6;
 
 pub struct Schedule<'a> {
     crew: &'a mut Crew,
@@ -68,7 +68,7 @@ impl<'a> Schedule<'a> {
     }
 
     fn start_samplers(&mut self) -> Result<(), Halt> {
-        let folder = self.settings.sysfs_folder().map(PathBuf::from);
+        let folder = sysfs_folder(self.settings.topology.as_deref()).map(PathBuf::from);
         if self.settings.backend == BackendKind::Host || (self.settings.backend == BackendKind::Sim && folder.is_none())
         {
             return Ok(());
@@ -113,8 +113,8 @@ impl<'a> Schedule<'a> {
     }
 
     fn measure_missing(&mut self, plan: &SuitePlan) -> Result<(), Halt> {
-        for (done, round) in plan.rounds.iter().enumerate() {
-            self.progress.update(plan.suite, done, plan.rounds.len());
+        self.progress.count(plan.suite, plan.measurements());
+        for round in &plan.rounds {
             let (together, alone): (Vec<Step>, Vec<Step>) = {
                 let journal = self.desk.book.journal();
                 let is_missing = |key: &str| journal.find(key).is_none_or(|found| found.status == Status::Timeout);
@@ -122,6 +122,7 @@ impl<'a> Schedule<'a> {
                 // Steps that were in flight together when a run died are retried one by one, to find the guilty one.
                 steps.partition(|step| fatal_attempts(&journal, step, &step.cases[0]) == 0)
             };
+            self.progress.advance(cases_in(round) - cases_in(&together) - cases_in(&alone));
             for steps in std::iter::once(&together[..]).chain(alone.chunks(1)) {
                 self.run_round(steps, plan.effort, &|_, new| new)?;
             }
@@ -147,11 +148,12 @@ impl<'a> Schedule<'a> {
                 Some(if step.suite.is_directed() { step.clone() } else { suspects })
             };
             let steps = plan.steps().filter_map(again).collect_vec();
-            for (done, step) in steps.chunks(1).enumerate() {
+            self.progress.count(format_args!("{}, suspects again", plan.suite), cases_in(&steps));
+            for step in steps.chunks(1) {
                 if on_cpus && Instant::now() > until {
                     return Ok(());
                 }
-                self.progress.update(format_args!("{}, suspects again", plan.suite), done, steps.len());
+
                 self.run_round(step, plan.effort.doubled(), &repeats::add_pass)?;
             }
         }
@@ -173,7 +175,7 @@ impl<'a> Schedule<'a> {
                 self.desk.book.note(Entry::Soaked(soaked))?;
                 noted = soaked;
             }
-            self.progress.update("soak, seconds", soaked as usize, seconds as usize);
+            self.progress.show("soak, seconds", soaked as usize, seconds as usize);
             if soaked - said >= seconds / SOAK_LINES {
                 self.progress.say(format_args!("  soak {soaked:>12.0} of {seconds:.0} s"));
                 said = soaked;
@@ -188,25 +190,21 @@ impl<'a> Schedule<'a> {
         self.gather_reports()
     }
 
-    fn run_round(&mut self, steps: &[Step], mut effort: Effort, merge: Merge) -> Result<(), Halt> {
+    fn run_round(&mut self, steps: &[Step], effort: Effort, merge: Merge) -> Result<(), Halt> {
         let Settings { timeout, sweep, backend, .. } = &self.settings;
         let is_model = *backend == BackendKind::Sim;
-        let on_test_double = !self.is_real && matches!(backend, BackendKind::Rocm | BackendKind::Cuda);
-        if on_test_double {
-            effort.sample_seconds = DOUBLE_SAMPLE_SECONDS;
-        }
         let method =
             Method { effort, timeout: *timeout, sweep: sweep.as_ref(), is_model, is_real: self.is_real, merge };
         let task = |(slot, step)| Box::pin(StepRun::new(&self.desk, slot, step, &method).run()) as Task;
-        self.desk.drive(self.crew, steps.iter().enumerate().map(task).collect())?;
+        self.desk.drive(self.crew, steps.iter().enumerate().map(task).collect(), &mut self.progress)?;
         self.note_telemetry(self.sampler.iter().flat_map(Sampler::drain).collect())?;
         if self.last_report.elapsed() > REPORT_INTERVAL { self.gather_reports() } else { Ok(()) }
     }
 
     fn gather_reports(&mut self) -> Result<(), Halt> {
         self.last_report = Instant::now();
-        for answer in self.between_steps("the hosts' reports", &self.reporters.clone(), Order::Report)? {
-            let Answer::Report(report) = answer else { continue };
+        let answers = self.between_steps("the hosts' reports", &self.reporters.clone(), Order::Report)?;
+        for report in answers.into_iter().filter_map(Answer::try_as_report) {
             self.note_telemetry(report.telemetry)?;
             let mut journal = self.desk.book.journal();
             if report.versions.keys().any(|name| !journal.record().versions.contains_key(name)) {
@@ -218,18 +216,17 @@ impl<'a> Schedule<'a> {
 
     fn between_steps(&mut self, name: &str, ranks: &[Rank], order: Order) -> Result<Vec<Answer>, Halt> {
         let orders = ranks.iter().map(|rank| (*rank, order.clone())).collect();
-        let outcome = self.crew.exchange(vec![Request { orders, deadline: Instant::now() + self.settings.timeout }]);
-        match self.desk.judge(outcome.into_iter().next().unwrap_or_default()) {
-            Ok(answers) => Ok(answers.into_iter().map(|(_, answer)| answer).collect()),
-            Err(Trouble::Failed(failure)) => Err(Halt::Error(failure.into())),
-            Err(Trouble::Stalled(stall)) => Err(Halt::hang(&stall, &InFlight::phase(name), self.desk.book)),
-        }
+        Phase { name, book: self.desk.book, timeout: self.settings.timeout }.ask(self.crew, orders)
     }
+}
+
+fn cases_in(steps: &[Step]) -> usize {
+    steps.iter().map(|step| step.cases.len()).sum()
 }
 
 /// The step with only the cases whose keys are wanted, if any are.
 fn only(step: &Step, is_wanted: impl Fn(&str) -> bool) -> Option<Step> {
     let wanted = |case: &&Case| is_wanted(&case.measurement(step.suite, Status::Ok).key());
     let cases = step.cases.iter().filter(wanted).cloned().collect_vec();
-    (!cases.is_empty()).then_some(Step { suite: step.suite, cases })
+    (!cases.is_empty()).then(|| Step::new(step.suite, cases))
 }

@@ -1,31 +1,25 @@
 //! The start of a job: who the ranks are, what machine they are on, and which device each drives.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use itertools::Itertools;
 
-use super::Halt;
 use super::casebook::Casebook;
+use super::phase::{Phase, START_UP, START_UP_ALLOWANCE};
 use super::placement::{check_faults, cpu_devices, note_coverage, onto_hosts};
-use super::stall::Stall;
+use super::{Halt, simulation};
+use crate::backend::Seat;
 use crate::backend::gpu::{self, Vendor, VisibleGpu};
-use crate::backend::sim::Simulator;
-use crate::backend::{Identity, Seat};
-use crate::folder::InFlight;
 use crate::plan::{BackendKind, Settings};
 use crate::platform;
-use crate::record::{Device, DeviceDetails, Origin, Record};
+use crate::record::{Device, Origin, Record};
 use crate::topology::{self, DeviceId, Host, Machine};
-use crate::units::{Bytes, Rank, rank_list};
-use crate::world::{Answer, Briefing, Crew, Greeting, Inspection, Order, Request};
+use crate::units::{Bytes, Rank};
+use crate::world::{Answer, Briefing, Crew, Greeting, Inspection, Order};
 
 const SIMULATED_BY_DEFAULT: &str = "r9600d-16";
-pub const START_UP: &str = "the start-up";
-/// Starting many processes and loading a runtime take time that no step's deadline should have to cover.
-pub const START_UP_ALLOWANCE: Duration = Duration::from_secs(4);
 
 pub struct Seated {
     /// With the backend that `auto` came to.
@@ -36,6 +30,10 @@ pub struct Seated {
 }
 
 impl Seated {
+    pub fn simulated(settings: Settings, record: Record) -> Self {
+        Self { settings, record, greetings: Vec::new() }
+    }
+
     /// The memory that each of these ranks has when all of them work at once.
     pub fn memory_of(&self, ranks: &[Rank]) -> Option<Bytes> {
         if self.settings.backend != BackendKind::Host {
@@ -83,7 +81,7 @@ impl Seating<'_> {
 
         if let (BackendKind::Sim, Some(machine)) = (settings.backend, &given) {
             record.topology = machine.clone();
-            self.simulate(&settings, &mut record)?;
+            simulation::seat(self.crew, &settings, &mut record)?;
             platform::add_findings(&mut record, of_the_source, &machine.hosts[0].name);
         } else {
             self.start_devices(&mut settings, &mut record, given, &greetings)?;
@@ -92,16 +90,9 @@ impl Seating<'_> {
         Ok(Seated { settings, record, greetings })
     }
 
-    pub fn seat_simulated(&mut self, settings: Settings, mut record: Record) -> Result<Seated> {
-        self.simulate(&settings, &mut record)?;
-        Ok(Seated { settings, record, greetings: Vec::new() })
-    }
-
     fn greet(&mut self, timeout: Duration) -> Result<Vec<Greeting>, Halt> {
         let answers = self.ask((0..self.crew.size()).map(|rank| (rank, Order::Greet)).collect(), timeout)?;
-        let greetings =
-            answers.into_iter().filter_map(|answer| if let Answer::Greeting(g) = answer { Some(g) } else { None });
-        let greetings = greetings.collect_vec();
+        let greetings = answers.into_iter().filter_map(Answer::try_as_greeting).collect_vec();
         let here = greetings.iter().enumerate().filter(|(_, greeting)| greeting.host == greetings[0].host);
         let neighbours = here.map(|(rank, greeting)| (rank, greeting.pid)).collect_vec();
         let deputy = neighbours.get(1).map(|(rank, _)| *rank);
@@ -111,32 +102,6 @@ impl Seating<'_> {
         });
         self.book.set_neighbours(neighbours);
         Ok(greetings)
-    }
-
-    fn simulate(&mut self, settings: &Settings, record: &mut Record) -> Result<()> {
-        let launched = (!self.crew.is_one_process()).then(|| self.crew.size());
-        let resumed = (!record.devices.is_empty()).then_some(record.devices.len());
-        let gpus = record.topology.gpus();
-        let ranks = resumed.or(launched).or(settings.ranks).unwrap_or(gpus.len()).max(1);
-        let name = record.topology.name.as_deref().unwrap_or("the topology");
-        ensure!(ranks <= gpus.len(), "{name} has {} GPUs, too few for {ranks} simulated ranks", gpus.len());
-        let devices = gpus.iter().take(ranks).enumerate().map(|(rank, gpu)| Device {
-            rank,
-            id: gpu.id(),
-            details: DeviceDetails {
-                model: gpu.part.model.clone(),
-                memory: gpu.part.model.as_ref().and_then(|model| record.catalog.named(model)?.device_memory()),
-                ..DeviceDetails::default()
-            },
-        });
-        let (devices, present) = (devices.collect(), gpus.len());
-        (record.devices, record.origin) = (devices, Origin::Simulated);
-        note_coverage(record, ranks, present);
-        check_faults(settings, ranks)?;
-        let simulator = Simulator::new(record, &settings.faults, settings.seed)?;
-        simulator.show_narrow_links(&mut record.topology);
-        self.crew.simulate(ranks, &settings.faults, |rank, trail| simulator.backend(rank, trail));
-        Ok(())
     }
 
     fn start_devices(
@@ -166,9 +131,11 @@ impl Seating<'_> {
             Some(vendor) => self.take_gpus(vendor, settings, record, greetings)?,
             None => cpu_devices(settings, record, greetings, given.is_some())?,
         };
-        settings.backend = vendor.map_or(BackendKind::Host, |vendor| {
-            if vendor == Vendor::Rocm { BackendKind::Rocm } else { BackendKind::Cuda }
-        });
+        settings.backend = match vendor {
+            Some(Vendor::Rocm) => BackendKind::Rocm,
+            Some(Vendor::Cuda) => BackendKind::Cuda,
+            None => BackendKind::Host,
+        };
         check_faults(settings, ids.len())?;
 
         let start = |rank| {
@@ -177,9 +144,7 @@ impl Seating<'_> {
             (rank, Order::Start { vendor, seat, faults: settings.faults.clone() })
         };
         let answers = self.ask((0..ids.len()).map(start).collect(), settings.timeout)?.into_iter();
-        let identities =
-            answers.filter_map(|answer| if let Answer::Identity(identity) = answer { Some(*identity) } else { None });
-        let identities: Vec<Identity> = identities.collect();
+        let identities = answers.filter_map(Answer::try_as_identity).collect_vec();
         let is_staged = !settings.faults.is_empty() || identities.iter().any(|identity| identity.simulated);
         record.origin = if is_staged { Origin::Simulated } else { Origin::Measured };
         let devices = ids.into_iter().zip(identities).enumerate();
@@ -197,14 +162,12 @@ impl Seating<'_> {
 
     /// What the first rank of each host finds there. A sysfs folder stands in for the host's own.
     fn inspect(&mut self, settings: &Settings, greetings: &[Greeting]) -> Result<Vec<(String, Inspection)>, Halt> {
-        let source = settings.sysfs_folder().map(str::to_owned);
+        let source = topology::source::sysfs_folder(settings.topology.as_deref()).map(str::to_owned);
         let firsts = greetings.iter().enumerate().unique_by(|(_, greeting)| &greeting.host).collect_vec();
         let orders = firsts.iter().map(|(rank, _)| (*rank, Order::Inspect { source: source.clone() })).collect();
         let answers = firsts.into_iter().zip(self.ask(orders, settings.timeout)?);
-        let found = answers.filter_map(|((_, greeting), answer)| match answer {
-            Answer::Inspection(inspection) => Some((greeting.host.clone(), *inspection)),
-            _ => None,
-        });
+        let found =
+            answers.filter_map(|((_, greeting), answer)| Some((greeting.host.clone(), *answer.try_as_inspection()?)));
         Ok(found.collect())
     }
 
@@ -220,7 +183,7 @@ impl Seating<'_> {
             Halt::Error(error) => anyhow!("{error:#}\nTo measure the CPUs instead, use `--backend host`.").into(),
             hang => hang,
         })?;
-        let seen = answers.into_iter().map(|answer| if let Answer::Gpus(gpus) = answer { gpus } else { Vec::new() });
+        let seen = answers.into_iter().map(|answer| answer.try_as_gpus().unwrap_or_default());
         let mut views = greetings.iter().map(|greeting| greeting.host.clone()).zip(seen).collect_vec();
         let visible: usize =
             views.iter().unique_by(|(host, _)| host).map(|(_, gpus)| VisibleGpu::ranks_for(gpus)).sum();
@@ -234,23 +197,7 @@ impl Seating<'_> {
         Ok(ids)
     }
 
-    /// The answers in rank order. Any failure ends the start-up, in one message however many ranks share it.
     fn ask(&mut self, orders: Vec<(Rank, Order)>, timeout: Duration) -> Result<Vec<Answer>, Halt> {
-        let request = Request { orders, deadline: Instant::now() + timeout + START_UP_ALLOWANCE };
-        let outcome = self.crew.exchange(vec![request]).pop().unwrap_or_default();
-        if let Some(stall) = Stall::of(&outcome) {
-            return Err(Halt::hang(&stall, &InFlight::phase(START_UP), self.book));
-        }
-        let (mut answers, mut failures) = (Vec::new(), BTreeMap::<String, Vec<Rank>>::new());
-        for (rank, reply) in outcome.replies.into_iter().sorted_by_key(|(rank, _)| *rank) {
-            match reply.result {
-                Ok(answer) => answers.push(answer),
-                Err(failure) => failures.entry(failure.message).or_default().push(rank),
-            }
-        }
-        match failures.into_iter().min_by_key(|(_, ranks)| ranks[0]) {
-            Some((message, ranks)) => Err(anyhow!("rank {}: {message}", rank_list(&ranks)).into()),
-            None => Ok(answers),
-        }
+        Phase { name: START_UP, book: self.book, timeout: timeout + START_UP_ALLOWANCE }.ask(self.crew, orders)
     }
 }

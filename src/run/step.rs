@@ -14,7 +14,7 @@ use crate::plan::{Average, Case, Effort, Step, SweepOptions};
 use crate::record::{IncidentKind, Measurement, Status};
 use crate::units::Rank;
 use crate::work::Work;
-use crate::world::{Answer, Order};
+use crate::world::Order;
 
 /// A sweep times this many operations singly, at most, for its percentiles.
 const MOST_SINGLE_OPERATIONS: u32 = 100;
@@ -104,7 +104,7 @@ impl<'a> StepRun<'a> {
         InFlight {
             name: self.step.name_from(case),
             suite: Some(self.step.suite),
-            ranks: self.step.ranks(),
+            ranks: self.step.ranks().to_vec(),
             bytes: Some(case.bytes()),
         }
     }
@@ -120,6 +120,7 @@ impl<'a> StepRun<'a> {
     }
 
     fn file(&self, measurements: Vec<Measurement>) -> Result<(), Halt> {
+        self.desk.filed.set(self.desk.filed.get() + measurements.len());
         let mut journal = self.desk.book.journal();
         let workaround = journal.record().workaround_in_force(self.step.suite);
         let merged = measurements.into_iter().map(|new| {
@@ -144,12 +145,10 @@ impl<'a> StepRun<'a> {
         }
         let ranks = self.step.ranks();
         let answers =
-            self.ask(&ranks, Order::Open(self.step.cases.iter().map(|case| case.work.clone()).collect())).await?;
-        let tokens = answers.into_iter().filter_map(|(rank, answer)| match answer {
-            Answer::Token(token) if !token.is_empty() => Some((rank, token)),
-            _ => None,
-        });
-        self.ask(&ranks, Order::Connect(tokens.collect())).await.map(drop)
+            self.ask(ranks, Order::Open(self.step.cases.iter().map(|case| case.work.clone()).collect())).await?;
+        let tokens = answers.into_iter().filter_map(|(rank, answer)| Some((rank, answer.try_as_token()?)));
+        let tokens = tokens.filter(|(_, token)| !token.is_empty());
+        self.ask(ranks, Order::Connect(tokens.collect())).await.map(drop)
     }
 
     async fn release(&mut self, step: &InFlight) -> Result<(), Halt> {
@@ -204,9 +203,7 @@ impl<'a> StepRun<'a> {
 
     async fn time(&self, index: usize, ranks: &[Rank], iterations: u32) -> Result<Vec<Lap>, Trouble> {
         let answers = self.ask(ranks, Order::Time { index, iterations }).await?;
-        let laps =
-            answers.into_iter().flat_map(|(_, answer)| if let Answer::Laps(laps) = answer { laps } else { Vec::new() });
-        let laps = laps.collect_vec();
+        let laps = answers.into_iter().filter_map(|(_, answer)| answer.try_as_laps()).concat();
         if laps.is_empty() || laps.iter().any(|lap| !lap.seconds.is_finite()) {
             return Err(Trouble::Failed(Failure::error("the backend reported no usable time")));
         }
@@ -217,8 +214,7 @@ impl<'a> StepRun<'a> {
 
     async fn warm_up(&self, index: usize, ranks: &[Rank]) -> Result<Samples, Trouble> {
         let methods = self.ask(ranks, Order::Prepare(index)).await?.into_iter();
-        let mut methods =
-            methods.filter_map(|(_, answer)| if let Answer::Method(method) = answer { Some(method) } else { None });
+        let mut methods = methods.filter_map(|(_, answer)| answer.try_as_method());
         let mut samples = Samples::new(methods.find(|method| !method.is_empty()));
         if let Some(sweep) = self.method.sweep {
             if sweep.warmup_iters > 0 {

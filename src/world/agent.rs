@@ -1,13 +1,14 @@
 //! One rank's side of the job: it turns orders into calls on its backend.
 
-use std::path::Path;
-
 use super::{Answer, Greeting, Inspection, Order, Reply, Report};
 use crate::backend::gpu::{self, Vendor};
 use crate::backend::{Backend, Failure, Trail, host};
 use crate::record::Status;
+use crate::stats::usual;
 use crate::telemetry::Sampler;
-use crate::topology::{self, Machine};
+use crate::topology::pci::ids;
+use crate::topology::source::Reading;
+use crate::topology::{self};
 use crate::units::Rank;
 use crate::work::Fault;
 use crate::{os, platform};
@@ -116,17 +117,18 @@ fn greeting() -> Greeting {
 
 fn inspect(source: Option<&str>) -> anyhow::Result<Inspection> {
     let reading = topology::source::read(source)?;
-    let vendor = vendor_in_sysfs(Path::new(source.unwrap_or("/")), &reading.machine);
+    let vendor = main_vendor(&reading);
     let (findings, versions) = (platform::before_a_run(&reading)?, reading.inventory.versions());
     Ok(Inspection { machine: reading.machine, vendor, findings, versions })
 }
 
-fn vendor_in_sysfs(root: &Path, machine: &Machine) -> Option<Vendor> {
-    let vendors = machine.gpus().into_iter().filter_map(|gpu| {
-        let id = std::fs::read_to_string(root.join(format!("sys/bus/pci/devices/{}/vendor", gpu.part.bus_id))).ok()?;
-        [("0x1002", Vendor::Rocm), ("0x10de", Vendor::Cuda)].into_iter().find(|(known, _)| *known == id.trim())
-    });
-    // A display card of another make does not decide what a server is for.
-    let vendors: Vec<Vendor> = vendors.map(|(_, vendor)| vendor).collect();
-    vendors.iter().copied().max_by_key(|vendor| vendors.iter().filter(|other| *other == vendor).count())
+/// A display card of another make does not decide what a server is for.
+fn main_vendor(Reading { machine, inventory }: &Reading) -> Option<Vendor> {
+    let vendors =
+        machine.gpus().into_iter().filter_map(|gpu| match inventory.functions.get(&gpu.part.bus_id)?.vendor? {
+            ids::AMD_GRAPHICS => Some(Vendor::Rocm),
+            ids::NVIDIA => Some(Vendor::Cuda),
+            _ => None,
+        });
+    usual(vendors)
 }

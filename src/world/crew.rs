@@ -96,8 +96,7 @@ impl Crew {
 
     /// Closes whatever devices the ranks have opened, and disbands.
     pub fn dismiss(&mut self) {
-        let orders = (0..self.size()).map(|rank| (rank, Order::Stop)).collect();
-        self.exchange(vec![Request { orders, deadline: Instant::now() + self.watchdog.patience() }]);
+        self.ask((0..self.size()).map(|rank| (rank, Order::Stop)).collect(), self.watchdog.patience());
         self.disband();
     }
 
@@ -135,6 +134,11 @@ impl Crew {
         }
         self.watchdog.disarm();
         outcomes
+    }
+
+    /// An exchange of one request.
+    pub fn ask(&mut self, orders: Vec<(Rank, Order)>, timeout: Duration) -> Outcome {
+        self.exchange(vec![Request { orders, deadline: Instant::now() + timeout }]).pop().unwrap_or_default()
     }
 
     /// Returns which request each rank must answer.

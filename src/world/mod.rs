@@ -3,14 +3,22 @@
 
 mod agent;
 mod crew;
+mod follower;
 mod hand;
 mod launcher;
+#[cfg(feature = "mpi")]
+mod mpi_wire;
 mod protocol;
 mod watchdog;
 mod wire;
 
 pub use crew::{Crew, Outcome, Request};
+pub use follower::serve;
 pub use launcher::Launcher;
+#[cfg(feature = "mpi")]
+pub use mpi_wire::connect;
 pub use protocol::{Answer, Greeting, Inspection, Order, Reply, Report};
 pub use watchdog::{Alarm, Watchdog, end_job};
-pub use wire::{Briefing, Wire, connect, serve};
+pub use wire::Briefing;
+#[cfg(not(feature = "mpi"))]
+pub use wire::connect;

@@ -47,13 +47,13 @@ pub enum Order {
 }
 
 impl Order {
-    /// Whether it is the first that may enter a GPU driver.
+    /// Whether it starts a GPU runtime. From then on, all of the rank's orders go to its worker.
     pub const fn needs_driver(&self) -> bool {
         matches!(self, Self::Probe(_) | Self::Start { vendor: Some(_), .. })
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, strum::EnumTryAs)]
 pub enum Answer {
     Done,
     Greeting(Greeting),

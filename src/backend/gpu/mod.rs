@@ -20,7 +20,7 @@ use super::{Backend, Failure, Identity, Seat, Trail};
 /// Lets several ranks share each GPU, so that a machine with one can test IPC.
 const RANKS_PER_GPU: &str = "COLLBENCH_RANKS_PER_GPU";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Vendor {

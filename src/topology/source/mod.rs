@@ -74,6 +74,11 @@ pub fn read(source: Option<&str>) -> Result<Reading> {
     Ok(reading)
 }
 
+/// The source, if it is a folder that can stand in for a host's own sysfs.
+pub fn sysfs_folder(source: Option<&str>) -> Option<&str> {
+    source.filter(|source| Path::new(source).join("sys").is_dir())
+}
+
 pub fn host_name() -> String {
     system::host_name(&Files::of_this_machine()).unwrap_or_else(|| "localhost".to_owned())
 }

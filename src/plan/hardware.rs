@@ -1,0 +1,29 @@
+//! What the ranks turned out to be, as far as that changes a plan.
+
+use crate::record::Record;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hardware {
+    /// Real or simulated.
+    Gpus,
+    /// A stand-in for a vendor's libraries, which reports microseconds for work that takes it far longer.
+    TestDouble,
+    Cpus,
+    /// The ranks outnumber their cores.
+    CrowdedCpus,
+}
+
+impl Hardware {
+    pub fn of(record: &Record) -> Self {
+        match record.on_cpus() {
+            true if record.crowded => Self::CrowdedCpus,
+            true => Self::Cpus,
+            false if record.is_simulated() && record.uses_gpu_libraries() => Self::TestDouble,
+            false => Self::Gpus,
+        }
+    }
+
+    pub const fn is_cpus(self) -> bool {
+        matches!(self, Self::Cpus | Self::CrowdedCpus)
+    }
+}

@@ -1,0 +1,100 @@
+//! What a new or a resumed job puts on record before it measures.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::casebook::Casebook;
+use super::phase::START_UP;
+use super::seating::Seated;
+use crate::backend::gpu;
+use crate::folder::{Entry, InFlight, Journal, RunFolder};
+use crate::plan::{Hardware, Plan, Settings};
+use crate::record::{Origin, Record};
+use crate::text::shell_word;
+use crate::world::Launcher;
+
+pub enum Job {
+    /// `record` holds what the command line has to say: the command itself, and any acceptance file.
+    New {
+        record: Box<Record>,
+        settings: Box<Settings>,
+        out: Option<PathBuf>,
+        dry_run: bool,
+    },
+    Resume {
+        folder: PathBuf,
+        timeout: Option<Duration>,
+    },
+}
+
+/// A dry run has no folder.
+pub fn open_journal(job: Job, launcher: Option<Launcher>) -> Result<(Casebook, Option<RunFolder>)> {
+    let launch = launcher.map(|launcher| launcher.command()).unwrap_or_default();
+    let resume_command =
+        |folder: &RunFolder| format!("{launch}collbench --resume {}", shell_word(&folder.path().to_string_lossy()));
+    let (mut journal, folder) = match job {
+        Job::New { record, settings, dry_run: true, .. } => (Journal::in_memory(*record, *settings), None),
+        Job::New { mut record, settings, out, .. } => {
+            let folder = RunFolder::create(out.as_deref())?;
+            record.command.insert_str(0, &launch);
+            (record.resume_command, record.variables) = (Some(resume_command(&folder)), gpu::variables());
+            let journal =
+                Journal::create(&folder.journal_path(), *record, *settings).inspect_err(|_| folder.discard())?;
+            (journal, Some(folder))
+        }
+        Job::Resume { folder, timeout } => {
+            let folder = RunFolder::open(&folder)?;
+            ensure!(
+                folder.journal_path().exists(),
+                "{} has no journal, so it cannot be resumed",
+                folder.path().display()
+            );
+            let mut journal = Journal::reopen(&folder.journal_path())?;
+            journal.resume(gpu::variables(), resume_command(&folder), timeout);
+            (journal, Some(folder))
+        }
+    };
+    if journal.record().devices.is_empty() {
+        journal.append(Entry::Begin { slot: 0, step: InFlight::phase(START_UP) })?;
+    }
+    Ok((Casebook::new(journal), folder))
+}
+
+/// Plans for the seated ranks, and puts them on record or, in a resumed run, holds them against the record.
+pub fn plan(book: &Casebook, mut seated: Seated) -> Result<Plan> {
+    let mut journal = book.journal();
+    let is_resumed = !journal.record().devices.is_empty();
+    if is_resumed {
+        check_same_hardware(journal.record(), &seated.record)?;
+    }
+    let record = if is_resumed { journal.record() } else { &seated.record };
+    let plan = Plan::new(&seated.settings, &record.graph(), Hardware::of(record))?;
+    plan.check_memory(|ranks| seated.memory_of(ranks))?;
+    if !is_resumed {
+        seated.record.skipped.clone_from(&plan.skipped);
+        seated.record.notes.extend(plan.notes.iter().cloned());
+        if !seated.settings.faults.is_empty() {
+            seated.record.notes.push(format!("Injected faults: {}.", itertools::join(&seated.settings.faults, ", ")));
+        }
+        journal.append(Entry::Start { record: Box::new(seated.record), settings: Box::new(seated.settings) })?;
+        journal.append(Entry::End { slot: 0 })?;
+    }
+    Ok(plan)
+}
+
+fn check_same_hardware(stored: &Record, now: &Record) -> Result<()> {
+    let refusal = "a run is resumed only on the hardware that began it";
+    let (before, after) = (stored.devices.len(), now.devices.len());
+    ensure!(before == after, "the run had {before} ranks and this job has {after}; {refusal}");
+    ensure!(
+        (stored.origin == Origin::Measured) == (now.origin == Origin::Measured),
+        "one of the two jobs is simulated; {refusal}"
+    );
+    for (before, after) in stored.devices.iter().zip(&now.devices) {
+        let (was, is) = (before.identity(), after.identity());
+        ensure!(was == is, "rank {} was {was} and is now {is}; {refusal}", before.rank);
+    }
+    Ok(())
+}
