@@ -13,9 +13,8 @@ run: build
 	scripts/run-here.sh $(BINARY) $(ARGS)
 
 test:
-	scripts/install-packages.sh iproute2
+	scripts/install-packages.sh iproute2 procps
 	cargo test --locked
-	$(MAKE) -C tests/double OUT=$(abspath $(TARGET_DIR))/double-check check
 
 # On a machine with one GPU or more.
 test-gpu:

@@ -48,10 +48,8 @@ pub struct Criteria {
 }
 
 impl Criteria {
-    /// What was not given stays as the record has it.
     pub fn apply_to(&self, record: &mut Record) -> Result<()> {
-        record.acceptance = self.expect.load()?.or(record.acceptance.take());
-        record.catalog.overlay(self.catalog.load()?);
+        record.judge_by(self.expect.load()?, self.catalog.load()?);
         Ok(())
     }
 }

@@ -47,7 +47,7 @@ pub struct RunArgs {
     /// Finish an interrupted run, with its own settings
     #[arg(long, value_name = "DIR", conflicts_with_all = [
         "suites", "size", "matrix", "ranks", "duration", "backend", "topology", "out", "dry_run", "fault", "seed",
-        "expect",
+        "expect", "CatalogFile", "LocalOptions",
     ])]
     resume: Option<PathBuf>,
 

@@ -13,7 +13,8 @@ use serde::Deserialize;
 pub use journal::Journal;
 pub use ledger::{Entry, InFlight};
 
-use crate::record::{FORMAT, Record, Suite};
+use crate::catalog::Catalog;
+use crate::record::{Acceptance, FORMAT, Record, Suite};
 use crate::{render, text};
 
 const RESULTS: &str = "results.json";
@@ -73,8 +74,25 @@ impl RunFolder {
             Some(record) if !journal.exists() || Journal::count_entries(&journal)? <= record.journal_entries => {
                 Ok(record)
             }
-            _ => Ok(Journal::read(&journal)?.snapshot()),
+            _ => Ok(self.snapshot_of(&Journal::read(&journal)?)),
         }
+    }
+
+    /// The journal's record, with the requirements and ratings that a `report` has since put in `results.json` alone.
+    pub fn snapshot_of(&self, journal: &Journal) -> Record {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Criteria {
+            acceptance: Option<Acceptance>,
+            catalog: Catalog,
+        }
+        let stored = File::open(self.path.join(RESULTS))
+            .ok()
+            .and_then(|file| serde_json::from_reader(BufReader::new(file)).ok());
+        let Criteria { acceptance, catalog } = stored.unwrap_or_default();
+        let mut record = journal.snapshot();
+        record.judge_by(acceptance, catalog);
+        record
     }
 
     /// Writes a diagnosed record. This goes before anything is drawn: a dying job has about a second.

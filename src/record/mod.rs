@@ -143,6 +143,12 @@ impl Record {
         }
     }
 
+    /// What is not given stays as it was.
+    pub fn judge_by(&mut self, acceptance: Option<Acceptance>, catalog: Catalog) {
+        self.acceptance = acceptance.or(self.acceptance.take());
+        self.catalog.overlay(catalog);
+    }
+
     pub fn device_ids(&self) -> Vec<DeviceId> {
         self.devices.iter().map(|device| device.id.clone()).collect()
     }

@@ -24,7 +24,7 @@ pub fn close_the_run(journal: &mut Journal, folder: &RunFolder, incident: Option
     if let Err(error) = noted {
         eprintln!("error: {error:#}");
     }
-    conclude(journal.snapshot(), folder)
+    conclude(folder.snapshot_of(journal), folder)
 }
 
 pub fn on_rank_zero(alarm: Alarm, book: &Casebook, folder: &RunFolder, trail: &Trail, conclude: &Conclude) -> u8 {

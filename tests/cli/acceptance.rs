@@ -11,13 +11,6 @@ fn result<'a>(results: &'a Value, requirement: &str) -> &'a str {
     checks.iter().find(|check| check["requirement"] == requirement).unwrap()["result"].as_str().unwrap()
 }
 
-/// Writes a copy of a run's record, changed by `edit`, as a new run.
-pub fn derive(scratch: &Scratch, from: &str, to: &str, edit: impl FnOnce(&mut Value)) {
-    let mut results = scratch.results(from);
-    edit(&mut results);
-    scratch.write(&format!("{to}/results.json"), results.to_string());
-}
-
 fn matrix(scale: f64) -> String {
     format!("0,{0},{0}\n{0},0,{0}\n{0},{0},0\n", 50.0 * scale)
 }
@@ -85,8 +78,7 @@ fn an_interrupted_run_meets_no_floor_until_it_is_resumed() {
     let scratch = Scratch::default();
     scratch.write("floor.yaml", "p2p: {any: 1}\n");
     scratch.run(&format!("{SMALL} --expect floor.yaml --out whole")).exits(0);
-    let journal = scratch.read("whole/journal.jsonl");
-    scratch.write("cut/journal.jsonl", &journal[..journal.match_indices("{\"measured\"").nth(2).unwrap().0]);
+    scratch.cut_short("whole", "cut");
     assert_eq!(result(&scratch.run("report cut --json").exits(3).json(), "p2p.any"), "not-measured");
     assert_eq!(result(&scratch.run("--resume cut --json").exits(0).json(), "p2p.any"), "pass");
 }
@@ -104,7 +96,7 @@ fn a_swap_shows_whether_the_fault_followed_the_card() {
     let scratch = Scratch::default();
     let run = |name: &str, slow: usize, serials: [&str; 4]| {
         scratch.run(&format!("p2p --backend sim --ranks 4 --fault slow:{slow}:up:0.5 --out raw-{name}")).exits(1);
-        derive(&scratch, &format!("raw-{name}"), name, |results| {
+        scratch.derive(&format!("raw-{name}"), name, |results| {
             serials.iter().enumerate().for_each(|(rank, serial)| results["devices"][rank]["serial"] = json!(serial));
             results["versions"]["driver"] = json!(name);
         });
@@ -140,7 +132,7 @@ fn runs_by_different_methods_say_so() {
     scratch.run("p2p --backend sim --ranks 2 --out large").exits(0);
     scratch.run("p2p --backend sim --ranks 2 --size 64K --out small");
     assert!(scratch.run("compare large small").exits(3).stdout.contains("methods differ"));
-    derive(&scratch, "large", "real", |results| results["origin"] = json!("measured"));
+    scratch.derive("large", "real", |results| results["origin"] = json!("measured"));
     assert!(scratch.run("compare large real").exits(0).stdout.contains("is simulated and this one is measured"));
 }
 
@@ -164,13 +156,13 @@ fn the_manuals_walk_from_rack_in_to_a_signed_report_runs() {
 fn a_comparison_never_passes_on_what_is_missing() {
     let scratch = Scratch::default();
     scratch.run("p2p --backend sim --ranks 4 --out good").exits(0);
-    derive(&scratch, "good", "cut", |results| {
+    scratch.derive("good", "cut", |results| {
         results["measurements"].as_array_mut().unwrap().truncate(5);
         results["missing"] = json!(["p2p: 7 of 12 measurements"]);
     });
     assert!(scratch.run("compare good cut").exits(3).stdout.contains("This run is incomplete"));
     assert!(scratch.run("compare cut good").exits(3).stdout.contains("The first run is incomplete"));
-    derive(&scratch, "cut", "slow", |results| results["measurements"][0]["value"] = json!(1.0));
+    scratch.derive("cut", "slow", |results| results["measurements"][0]["value"] = json!(1.0));
     scratch.run("compare good slow").exits(1);
 
     scratch.run("p2p --backend sim --ranks 2 --out half").exits(0);
@@ -179,7 +171,7 @@ fn a_comparison_never_passes_on_what_is_missing() {
     scratch.run("import half/csv/p2p.csv --out other-tool").exits(0);
     scratch.run("compare good other-tool").exits(0);
 
-    derive(&scratch, "good", "dead", |results| {
+    scratch.derive("good", "dead", |results| {
         for entry in results["measurements"].as_array_mut().unwrap() {
             (entry["status"], entry["value"]) = (json!("timeout"), Value::Null);
         }
@@ -204,4 +196,14 @@ fn a_sweep_on_some_cards_is_incomplete_and_a_sampled_matrix_says_so() {
         let says_so = |row: usize| results["checklist"][row]["measured"].as_str().unwrap().contains("a sample of");
         assert_eq!([0, 1].map(says_so), [is_sample; 2]);
     }
+}
+
+#[test]
+fn requirements_given_to_a_report_outlive_a_resume() {
+    let scratch = Scratch::default();
+    scratch.write("floor.yaml", "p2p: {any: 5000}\n");
+    scratch.run(&format!("{SMALL} --out whole")).exits(0);
+    scratch.cut_short("whole", "cut");
+    scratch.run("report cut --expect floor.yaml").exits(1);
+    assert_eq!(result(&scratch.run("--resume cut --json").exits(1).json(), "p2p.any"), "fail");
 }

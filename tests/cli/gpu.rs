@@ -5,13 +5,12 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::double::ROCM_PATH;
-use crate::support::{CAN_MAKE_NAMESPACES, Outcome, Scratch, alarms, findings, measurements};
+use crate::support::{
+    CAN_MAKE_NAMESPACES, COLLECTIVES, Outcome, Scratch, alarms, all_measurements, findings, measurements,
+};
 
 /// Sizes that a CPU gets through at once.
 pub const SMALL: &str = "--backend rocm --out run --size 64K --memory-size 64K --shape 32x32x32";
-pub const COLLECTIVES: [&str; 9] =
-    ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "alltoall", "gather", "scatter", "sendrecv"];
-
 /// Runs `command` on a double of so many cards, with more of its settings as space-separated `NAME=VALUE`.
 pub fn on_double(mut command: Command, cards: usize, settings: &str) -> Outcome {
     command.env("ROCM_PATH", &*ROCM_PATH).env("COLLBENCH_DOUBLE_DEVICES", cards.to_string());
@@ -21,10 +20,6 @@ pub fn on_double(mut command: Command, cards: usize, settings: &str) -> Outcome 
     let outcome = Outcome::of(&mut command);
     assert!(!outcome.stderr.contains("violation"), "{}", outcome.stderr);
     outcome
-}
-
-pub fn all_measurements(results: &Value) -> &[Value] {
-    results["measurements"].as_array().unwrap()
 }
 
 #[track_caller]
@@ -244,4 +239,12 @@ fn copies_between_hosts_go_through_rccl() {
         let [from, to] = [0, 1].map(|end| entry["ranks"][end].as_u64().unwrap() / 2);
         assert_eq!(text(&entry["method"]).contains("ncclSend"), from != to, "{entry}");
     }
+}
+
+#[test]
+fn auto_takes_a_card_that_only_its_driver_lists() {
+    let scratch = Scratch::default();
+    scratch.write("box/sys/class/kfd/kfd/topology/nodes/1/properties", "simd_count 96\nlocation_id 768\n");
+    let mut command = scratch.command("gemm --topology box");
+    Outcome::of(command.env("ROCM_PATH", scratch.path("none"))).refused("libamdhip64").refused("--backend host");
 }

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::gpu::{all_measurements, on_double};
-use crate::support::{Scratch, findings, measurements};
+use crate::gpu::on_double;
+use crate::support::{Scratch, all_measurements, findings, measurements};
 
 /// A call, with the options that tell it from the calls that fill and check, and the suites that it does the work of.
 const CALLS: [(&str, &str); 5] = [

@@ -7,8 +7,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::gpu::{COLLECTIVES, all_measurements};
-use crate::support::{Outcome, Scratch, measurements};
+use crate::support::{COLLECTIVES, Outcome, Scratch, all_measurements, measurements};
 
 /// Keeps the tests under three minutes.
 const MOST_GPUS: usize = 4;

@@ -14,6 +14,7 @@ mod monitor;
 mod report;
 mod roofline;
 mod run;
+mod stored;
 pub mod support;
 mod survival;
 mod sweep;

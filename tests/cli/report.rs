@@ -6,14 +6,9 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::acceptance::derive;
-use crate::support::{Outcome, Scratch, measurements};
+use crate::support::{Outcome, Scratch, checkout, measurements};
 
 const SCHEMAS: [&str; 4] = ["results", "acceptance", "topology", "catalog"];
-
-fn checkout(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -34,7 +29,7 @@ fn with_names(host: &str, serial: &str) -> Scratch {
     let scratch = stored(&["results.json"]);
     let original = scratch.results("run")["devices"][0]["host"].to_string();
     scratch.write("run/results.json", scratch.read("run/results.json").replace(&original, &json!(host).to_string()));
-    derive(&scratch, "run", "run", |results| {
+    scratch.derive("run", "run", |results| {
         results["topology"]["name"] = json!(host);
         results["devices"][0]["serial"] = json!(serial);
         results["devices"][1]["model"] = json!(serial);
@@ -70,8 +65,8 @@ fn a_stored_format_1_run_opens_from_its_record_and_from_its_journal() {
 #[test]
 fn damaged_and_newer_records_are_refused_and_left_alone() {
     let scratch = stored(&["results.json"]);
-    derive(&scratch, "run", "newer", |results| results["format"] = json!(2));
-    derive(&scratch, "run", "stray", |results| results["measurements"][0]["ranks"] = json!([99]));
+    scratch.derive("run", "newer", |results| results["format"] = json!(2));
+    scratch.derive("run", "stray", |results| results["measurements"][0]["ranks"] = json!([99]));
     scratch.write("cut/results.json", &scratch.read("run/results.json")[..500]);
     for (run, cause) in [("newer", "format 2"), ("stray", "damaged"), ("cut", "damaged")] {
         let before = scratch.read(&format!("{run}/results.json"));
@@ -147,7 +142,7 @@ fn a_redacted_copy_names_no_host_and_no_serial() {
 #[test]
 fn sensors_and_workarounds_reach_the_report() {
     let scratch = stored(&["results.json"]);
-    derive(&scratch, "run", "run", |results| {
+    scratch.derive("run", "run", |results| {
         results["measurements"][0]["workaround"] = json!("NCCL_PROTO=Simple");
         results["telemetry"]["parts"] = json!([{
             "host": results["devices"][0]["host"], "bus_id": results["devices"][0]["bus_id"], "first": {}, "latest": {},
@@ -211,7 +206,7 @@ fn real_files_match_their_schemas_and_a_typo_does_not() {
 #[test]
 fn metrics_name_the_host_of_each_figure() {
     let scratch = stored(&["results.json"]);
-    derive(&scratch, "run", "run", |results| {
+    scratch.derive("run", "run", |results| {
         (0..4).for_each(|rank| results["devices"][rank]["host"] = json!(["a", "b"][rank / 2]));
     });
     scratch.run("report run");
@@ -231,8 +226,7 @@ fn metrics_name_the_host_of_each_figure() {
 fn the_commands_in_the_report_of_a_moved_run_work_as_printed() {
     let scratch = Scratch::default();
     scratch.run("p2p --backend sim --ranks 4 --out old").exits(0);
-    let journal = scratch.read("old/journal.jsonl");
-    scratch.write("moved/journal.jsonl", &journal[..journal.match_indices("{\"measured\"").nth(2).unwrap().0]);
+    scratch.cut_short("old", "moved");
     scratch.run("report moved").exits(3);
     assert!(scratch.read("moved/report.html").contains("<code>collbench --resume moved</code>"));
     let markdown = scratch.read("moved/report.md");
@@ -242,7 +236,39 @@ fn the_commands_in_the_report_of_a_moved_run_work_as_printed() {
 #[test]
 fn backticks_become_code_that_is_still_escaped() {
     let scratch = stored(&["results.json"]);
-    derive(&scratch, "run", "run", |results| results["notes"] = json!(["Try `a <b>` now"]));
+    scratch.derive("run", "run", |results| results["notes"] = json!(["Try `a <b>` now"]));
     scratch.run("report run").exits(1);
     assert!(scratch.read("run/report.html").contains("Try <code>a &lt;b&gt;</code> now"));
+}
+
+#[test]
+fn a_noisy_run_says_so_on_its_heatmap_and_a_narrow_link_shows_in_the_topology() {
+    let scratch = Scratch::default();
+    scratch.run("p2p --backend sim --fault noise:0.25 --out noisy").exits(0);
+    scratch.run("p2p --backend sim --ranks 4 --fault narrow:2:8 --out narrow").exits(1);
+    assert_eq!(
+        ["noisy", "narrow"].map(|run| scratch.read(&format!("{run}/plots/p2p.svg")).contains("NOISY")),
+        [true, false]
+    );
+    assert_eq!(scratch.run("topo narrow --json").json()["gpus"][2]["link"]["width"], 8);
+}
+
+#[test]
+fn a_soaks_table_sets_the_end_against_the_start() {
+    let scratch = Scratch::default();
+    scratch.run("p2p --backend sim --ranks 2 --duration 10m --fault drift:0.2 --out run").exits(0);
+    let table = scratch.read("run/csv/soak.csv");
+    let row: Vec<&str> = table.lines().nth(1).unwrap().split(',').collect();
+    assert!(row[0] == "p2p" && (0.78..0.85).contains(&row[4].parse::<f64>().unwrap()), "{table}");
+}
+
+#[test]
+fn a_list_that_is_too_long_to_draw_starts_with_its_worst_row() {
+    let scratch = Scratch::default();
+    let host = scratch.run("topo r9600d-16 --yaml").stdout.split_once("hosts:\n").unwrap().1.to_owned();
+    let hosts = ["a", "b", "c"].map(|name| host.replacen("name: ", &format!("name: {name}"), 1));
+    scratch.write("rack.yaml", format!("hosts:\n{}", hosts.concat()));
+    scratch.run("host-copy --backend sim --topology rack.yaml --fault slow:45:up:0.3 --out run").exits(1);
+    assert!(scratch.read("run/csv/host-copy.csv").lines().nth(1).unwrap().starts_with("rank 45 "));
+    assert!(scratch.read("run/plots/host-copy.svg").contains("rank 45 "));
 }

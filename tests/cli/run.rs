@@ -104,7 +104,7 @@ fn any_rank_count_measures_for_real_and_blames_nothing() {
         let results = Outcome::of(&mut scratch.mpirun(ranks, &format!("{QUICK} --json"))).exits(0).json();
         assert_eq!((&results["origin"], &results["backend"]), (&json!("measured"), &json!("host")));
         assert_eq!(measurements(&results, "p2p").len(), ranks * (ranks - 1));
-        assert!(results["measurements"].as_array().unwrap().iter().all(|entry| entry["value"].as_f64().unwrap() > 0.0));
+        assert!(all_measurements(&results).iter().all(|entry| entry["value"].as_f64().unwrap() > 0.0));
         assert!(alarms(&results).iter().all(|finding| finding["kind"] == "noisy"), "{:#}", results["findings"]);
         if ranks == 5 {
             assert_eq!(groups(&results), BTreeSet::from([vec![0, 1, 2, 3], vec![0, 1, 2, 3, 4]]));
@@ -120,7 +120,7 @@ fn half_written_buffers_are_wrong_data_in_every_suite() {
         Outcome::of(&mut scratch.mpirun(2, &format!("all {QUICK} --fault corrupt:all --json"))).exits(1).json();
     let simulated = scratch.run("all --backend sim --ranks 2 --fault corrupt:all --json").exits(1).json();
     for (results, suites) in [(on_host, 11), (simulated, 15)] {
-        let all = results["measurements"].as_array().unwrap();
+        let all = all_measurements(&results);
         let ran: Vec<_> = all.iter().filter(|entry| entry["status"] != "unsupported").collect();
         assert!(ran.iter().all(|entry| entry["status"] == "wrong-data" && entry["value"].is_null()), "{ran:#?}");
         assert_eq!(ran.iter().map(|entry| entry["suite"].as_str()).collect::<BTreeSet<_>>().len(), suites);

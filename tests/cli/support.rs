@@ -9,6 +9,9 @@ use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_collbench");
 
+pub const COLLECTIVES: [&str; 9] =
+    ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "alltoall", "gather", "scatter", "sendrecv"];
+
 /// mpirun listens on every interface, so where we may, it gets a namespace that has only loopback.
 pub static CAN_MAKE_NAMESPACES: LazyLock<bool> = LazyLock::new(|| {
     let probe = Command::new("unshare").args(["-n", "ip", "link", "set", "lo", "up"]).stderr(Stdio::null()).status();
@@ -41,6 +44,22 @@ impl Scratch {
     /// The `results.json` of a run folder.
     pub fn results(&self, run: &str) -> Value {
         serde_json::from_str(&self.read(&format!("{run}/results.json"))).unwrap()
+    }
+
+    /// Makes `to` a run that died just before the third result of the run `from`.
+    pub fn cut_short(&self, from: &str, to: &str) {
+        let journal = self.read(&format!("{from}/journal.jsonl"));
+        self.write(
+            &format!("{to}/journal.jsonl"),
+            &journal[..journal.match_indices("{\"measured\"").nth(2).unwrap().0],
+        );
+    }
+
+    /// Writes a copy of a run's record, changed by `edit`, as a new run.
+    pub fn derive(&self, from: &str, to: &str, edit: impl FnOnce(&mut Value)) {
+        let mut results = self.results(from);
+        edit(&mut results);
+        self.write(&format!("{to}/results.json"), results.to_string());
     }
 
     /// `collbench` with these space-separated arguments.
@@ -107,8 +126,12 @@ impl Outcome {
     }
 }
 
+pub fn all_measurements(results: &Value) -> &[Value] {
+    results["measurements"].as_array().unwrap()
+}
+
 pub fn measurements<'a>(results: &'a Value, suite: &str) -> Vec<&'a Value> {
-    results["measurements"].as_array().unwrap().iter().filter(|entry| entry["suite"] == suite).collect()
+    all_measurements(results).iter().filter(|entry| entry["suite"] == suite).collect()
 }
 
 pub fn findings<'a>(results: &'a Value, kind: &str) -> Vec<&'a Value> {
@@ -120,8 +143,12 @@ pub fn alarms(results: &Value) -> Vec<&Value> {
     results["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] != "info").collect()
 }
 
+pub fn checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
 /// The folder of real captures and logs, for tests that are ignored without it.
 pub fn corpus() -> PathBuf {
     let folder = std::env::var("COLLBENCH_CORPUS").expect("COLLBENCH_CORPUS names the corpus folder");
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)
+    checkout(&folder)
 }

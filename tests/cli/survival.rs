@@ -26,7 +26,7 @@ fn journalled(scratch: &Scratch) -> Vec<Value> {
 /// Every step that had finished is in the results, and with its own figure unless it was a suspect.
 #[track_caller]
 fn assert_keeps(results: &Value, finished: &[Value]) {
-    let now = results["measurements"].as_array().unwrap();
+    let now = all_measurements(results);
     for earlier in finished.iter().filter(|earlier| earlier["status"] == "ok") {
         let same =
             now.iter().find(|entry| ["suite", "ranks", "bytes"].iter().all(|key| entry[key] == earlier[key])).unwrap();
@@ -55,15 +55,19 @@ fn a_torn_journal_is_reported_and_resumed() {
     let finished = journalled(&scratch);
 
     let partial = scratch.run("report run --json").exits(3).json();
-    assert_eq!(partial["measurements"].as_array().unwrap().len(), 18);
+    assert_eq!(all_measurements(&partial).len(), 18);
     assert!(findings(&partial, "interrupted")[0]["summary"].as_str().unwrap().contains("p2p on ranks"));
 
     let whole = scratch.run("--resume run --json").exits(0).json();
-    assert_eq!(
-        (whole["measurements"].as_array().unwrap().len(), &whole["verdict"]),
-        (SIMULATED_MEASUREMENTS, &json!("pass"))
-    );
+    assert_eq!((all_measurements(&whole).len(), &whole["verdict"]), (SIMULATED_MEASUREMENTS, &json!("pass")));
     assert_keeps(&whole, &finished);
+}
+
+#[test]
+fn a_resume_refuses_settings_that_it_would_ignore() {
+    for setting in ["--size 1M", "--dtype fp8", "--memory-size 1M", "--catalog mine.yaml"] {
+        Scratch::default().run(&format!("--resume run {setting}")).refused("cannot be used with");
+    }
 }
 
 #[test]
@@ -109,7 +113,7 @@ fn a_run_killed_at_fifty_random_moments_resumes_whole() {
             finished.extend(journalled(&scratch));
         }
         let results = scratch.results("run");
-        assert_eq!((results["measurements"].as_array().unwrap().len(), &results["verdict"]), (360, &json!("pass")));
+        assert_eq!((all_measurements(&results).len(), &results["verdict"]), (360, &json!("pass")));
         finished.sort_by_cached_key(Value::to_string);
         finished.dedup();
         assert_keeps(&results, &finished);
@@ -214,7 +218,7 @@ mod under_mpirun {
         assert_eq!(job.wait().unwrap().code(), Some(3));
         let finished = journalled(&scratch);
         let results = Outcome::of(&mut scratch.mpirun(4, "--resume run --json")).exits(0).json();
-        assert_eq!(results["measurements"].as_array().unwrap().len(), 12 + 6 + 6);
+        assert_eq!(all_measurements(&results).len(), 12 + 6 + 6);
         assert_keeps(&results, &finished);
     }
 
@@ -243,7 +247,7 @@ mod under_mpirun {
         Outcome::of(&mut scratch.mpirun(2, "--resume run")).refused("had 4 ranks");
         assert_eq!(scratch.read("run/journal.jsonl"), journal);
         let results = Outcome::of(&mut scratch.mpirun(4, "--resume run --json")).exits(0).json();
-        assert_eq!(results["measurements"].as_array().unwrap().len(), 12 + 6);
+        assert_eq!(all_measurements(&results).len(), 12 + 6);
         assert_keeps(&results, &finished);
     }
 

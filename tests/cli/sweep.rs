@@ -2,10 +2,6 @@
 
 use crate::support::*;
 
-#[cfg(feature = "mpi")]
-const COLLECTIVES: [&str; 9] =
-    ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "alltoall", "gather", "scatter", "sendrecv"];
-
 fn rows(log: &str) -> Vec<Vec<&str>> {
     log.lines().filter(|line| !line.starts_with('#')).map(|line| line.split_whitespace().collect()).collect()
 }
