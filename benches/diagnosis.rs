@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use collbench::diagnose::diagnose;
 use collbench::plan::{BackendKind, Settings};
-use collbench::record::{Device, DeviceDetails, Finding, Measurement, Origin, Record, Severity, Suite, Unit};
+use collbench::record::{Device, DeviceDetails, Finding, Measurement, Origin, Record, Suite, Unit};
 use collbench::topology::{
     BusId, Direction, Graph, Host, LinkName, Machine, NodeKind, Part, PartKind, PathClass, PcieLink, Root,
 };
@@ -120,7 +120,7 @@ fn bare_matrix(machine: &Machine, planted: &[Planted], noise: f64, rng: &mut Rng
 
 /// Each fault has a finding with its link and direction among the few suspects, and nothing else raises an alarm.
 fn is_right(findings: &[Finding], planted: &[Planted], most_suspects: usize) -> bool {
-    let alarms: Vec<&Finding> = findings.iter().filter(|finding| finding.severity > Severity::Info).collect();
+    let alarms: Vec<&Finding> = findings.iter().filter(|finding| finding.is_alarm()).collect();
     let names = |finding: &Finding, fault: &Planted| {
         finding.links.len() <= most_suspects && finding.links.contains(&LinkName::pcie(fault.below, fault.direction))
     };

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Scratch, alarms, findings};
+use crate::support::{Scratch, findings, summary};
 use crate::sysroot::{ACS_CONTROL, DEVICE_CAPABILITIES_2, DEVICE_CONTROL, Sysroot};
 
 /// Of two switches with three cards each.
@@ -13,15 +13,6 @@ fn examine(fault: impl Fn(&Sysroot)) -> Value {
     let result = outcome.json();
     outcome.exits(i32::from(result["verdict"] == "fail"));
     result
-}
-
-/// Each alarm as `severity kind [ranks]`.
-pub fn summary(result: &Value) -> Vec<String> {
-    let line = |finding: &Value| {
-        assert!(finding["advice"] != "" && finding["evidence"][0].is_string(), "{finding}");
-        format!("{} {} {}", finding["severity"], finding["kind"], finding["ranks"]).replace('"', "")
-    };
-    alarms(result).into_iter().map(line).collect()
 }
 
 #[track_caller]

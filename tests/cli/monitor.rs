@@ -5,9 +5,8 @@ use std::process::{Child, ChildStderr, Command, Stdio};
 
 use serde_json::Value;
 
-use crate::doctor::summary;
 use crate::gpu::{SMALL, on_double};
-use crate::support::{Scratch, findings};
+use crate::support::{Scratch, findings, summary};
 use crate::sysroot::Sysroot;
 
 struct Monitor {

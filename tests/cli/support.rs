@@ -143,6 +143,15 @@ pub fn alarms(results: &Value) -> Vec<&Value> {
     results["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] != "info").collect()
 }
 
+/// Each alarm as `severity kind [ranks]`.
+pub fn summary(result: &Value) -> Vec<String> {
+    let line = |finding: &Value| {
+        assert!(finding["advice"] != "" && finding["evidence"][0].is_string(), "{finding}");
+        format!("{} {} {}", finding["severity"], finding["kind"], finding["ranks"]).replace('"', "")
+    };
+    alarms(result).into_iter().map(line).collect()
+}
+
 pub fn checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }

@@ -5,8 +5,7 @@ use std::process::Command;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::doctor::summary;
-use crate::support::{Outcome, Scratch, alarms, corpus};
+use crate::support::{Outcome, Scratch, alarms, corpus, summary};
 
 fn on_capture(command: &str, name: &str) -> Outcome {
     Outcome::of(Scratch::default().command(command).arg("--json").arg(corpus().join("topology").join(name)))
