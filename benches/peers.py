@@ -113,7 +113,7 @@ def gpu_matches(binary: Path, gpus: int) -> list[Match]:
     }
     matches = [match for program, match in on_path.items() if gpus > 1 and is_found(program)]
     if find_spec("torch"):
-        matches.append(Match("gemm, BF16 4096, PyTorch", "TFLOP/s", ours("gemm", "gemm", "--ranks", 1, *gemm), pytorch))
+        matches.append(Match("gemm, BF16 4096, PyTorch", "TFLOP/s", ours("gemm", "gemm", "-g", 1, *gemm), pytorch))
     return matches
 
 

@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 use clap::CommandFactory;
+use clap_mangen::Man;
 
-use super::{Cli, print};
+use super::{Cli, EXAMPLES, EXIT_STATUS, print};
+use crate::text;
 
 #[derive(clap::Args)]
 pub struct CompletionsArgs {
@@ -29,15 +31,24 @@ pub struct ManArgs {
 
 impl ManArgs {
     pub fn execute(self) -> Result<u8> {
-        if let Some(folder) = self.out {
-            let written =
-                std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
-            anyhow::Context::with_context(written, || format!("cannot write to {}", folder.display()))?;
-        } else {
-            let mut page = Vec::new();
-            clap_mangen::Man::new(Cli::command()).render(&mut page)?;
-            print(&String::from_utf8(page)?);
+        let mut command = Cli::command().disable_help_subcommand(true);
+        command.build();
+        let Some(folder) = self.out else {
+            print(&page(&command)?);
+            return Ok(0);
+        };
+        for command in command.get_subcommands().chain([&command]) {
+            text::save(&folder.join(Man::new(command.clone()).get_filename()), page(command)?)?;
         }
         Ok(0)
     }
+}
+
+/// The generator files whatever follows the options under EXTRA.
+fn page(command: &clap::Command) -> Result<String> {
+    let mut page = Vec::new();
+    let is_top = command.has_subcommands();
+    Man::new(if is_top { command.clone().after_help(EXAMPLES) } else { command.clone() }).render(&mut page)?;
+    let page = String::from_utf8(page)?.replace(".SH EXTRA", if is_top { ".SH EXAMPLES" } else { ".SH NOTES" });
+    Ok(format!("{page}.SH \"EXIT STATUS\"\n{EXIT_STATUS}\n"))
 }

@@ -9,6 +9,7 @@ mod doctor;
 mod import;
 mod manual;
 mod monitor;
+mod nccl_flags;
 mod report;
 mod roofline;
 mod run;
@@ -28,21 +29,19 @@ use crate::world::Launcher;
 /// Usage, bad input or a missing runtime. The other exit codes are a verdict's.
 const COULD_NOT_START: u8 = 2;
 
-const EXAMPLES: &str = "\
-Examples:
-  mpirun -n 16 collbench                  the whole job, a rank for each GPU
+const EXAMPLES: &str = "  mpirun -n 16 collbench                  the whole job, a rank for each GPU
   collbench p2p                           one suite, with one process driving every GPU
   collbench --backend sim --fault slow:switch1:up:0.5
                                           what a fault looks like, on a simulated server
-  collbench doctor                        check the platform's settings first
-
-Exit status: 0 pass or warn, 1 fail, 2 could not start, 3 incomplete.";
+  collbench doctor                        check the platform's settings first";
+const EXIT_STATUS: &str = "0 pass or warn, 1 fail, 2 could not start, 3 incomplete.";
 
 /// Measures every path in a multi-GPU server, says how fast each should be, and names the part to blame.
 ///
 /// Without a command it does `run`.
 #[derive(Parser)]
-#[command(name = "collbench", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES, max_term_width = 120)]
+#[command(name = "collbench", version, args_conflicts_with_subcommands = true, max_term_width = 120)]
+#[command(after_help = format!("Examples:\n{EXAMPLES}\n\nExit status: {EXIT_STATUS}"))]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,

@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, default_value = "1", value_parser = parse_duration, value_name = "SECONDS")]
     interval: Duration,
     /// Stop after this long, such as 90 or 2h [default: at Ctrl-C]
-    #[arg(long, value_parser = parse_duration, value_name = "SECONDS")]
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     duration: Option<Duration>,
     /// Keep the log, a plot and the kernel's logs in this folder
     #[arg(long, value_name = "DIR")]

@@ -10,6 +10,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use strum::IntoEnumIterator;
 
 use super::criteria::{CatalogFile, Expect};
+use super::nccl_flags::NeutralFlags;
 use super::{Output, command_line, conclude, print};
 use crate::plan::{BackendKind, Coverage, LocalOptions, Settings, SweepOptions};
 use crate::record::{Origin, Record, Suite, Verdict};
@@ -36,17 +37,13 @@ pub struct RunArgs {
     #[arg(long, value_name = "COVERAGE", default_value = "auto")]
     matrix: Coverage,
 
-    /// Without a launcher, use only the first COUNT GPUs
-    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=MOST_RANKS as i64))]
-    ranks: Option<u16>,
-
     /// Soak: repeat the suites for this long, such as 90, 30m or 8h, and report drift and intermittent faults
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
 
     /// Finish an interrupted run, with its own settings
     #[arg(long, value_name = "DIR", conflicts_with_all = [
-        "suites", "size", "matrix", "ranks", "duration", "backend", "topology", "out", "dry_run", "fault", "seed",
+        "suites", "size", "matrix", "ngpus", "duration", "backend", "topology", "out", "dry_run", "fault", "seed",
         "expect", "CatalogFile", "LocalOptions",
     ])]
     resume: Option<PathBuf>,
@@ -66,13 +63,12 @@ pub struct SweepArgs {
     #[command(flatten)]
     sweep: SweepOptions,
 
-    /// GPUs in this process, as in nccl-tests: only 1 under a launcher [default: all, or 1 under a launcher]
-    #[arg(short = 'g', long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
-    ngpus: Option<u16>,
-
     /// Multiplies -g, as in nccl-tests; each GPU has a thread in any case
     #[arg(short = 't', long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
     nthreads: Option<u16>,
+
+    #[command(flatten)]
+    _neutral: NeutralFlags,
 
     #[command(flatten)]
     job: JobArgs,
@@ -89,12 +85,16 @@ struct JobArgs {
     #[arg(long, value_name = "SOURCE")]
     topology: Option<String>,
 
+    /// Use the first COUNT GPUs. Under a launcher each process drives one [default: all]
+    #[arg(short = 'g', long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=MOST_RANKS as i64))]
+    ngpus: Option<u16>,
+
     /// The run folder [default: collbench-DATE-TIME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 
     /// The deadline of one step [default: 120]
-    #[arg(long, value_name = "SECONDS", value_parser = parse_duration)]
+    #[arg(long, short_alias = 'T', value_name = "SECONDS", value_parser = parse_duration)]
     timeout: Option<Duration>,
 
     /// Print the plan and its estimated time, and measure nothing
@@ -124,29 +124,27 @@ impl RunArgs {
     pub fn execute(self) -> Result<u8> {
         let suites = if self.suites.is_empty() { Settings::DEFAULT_SUITES.to_vec() } else { self.suites.concat() };
         let Self { size, matrix, duration, local, .. } = self;
-        let settings = Settings {
-            suites,
-            size,
-            matrix,
-            ranks: self.ranks.map(usize::from),
-            duration,
-            local,
-            ..Settings::default()
-        };
+        let settings =
+            Settings { suites, size, matrix, ranks: self.job.gpus(None), duration, local, ..Settings::default() };
         self.job.execute(settings, &self.catalog, self.resume)
     }
 }
 
 impl SweepArgs {
     pub fn execute(self) -> Result<u8> {
-        let in_process = [self.ngpus, self.nthreads].into_iter().flatten().map(usize::from).reduce(|a, b| a * b);
-        let ranks = in_process.filter(|gpus| *gpus > 1 || Launcher::detect().is_none());
+        let ranks = self.job.gpus(self.nthreads);
         let settings = Settings { suites: vec![Suite::Sweep], sweep: Some(self.sweep), ranks, ..Settings::default() };
         self.job.execute(settings, &CatalogFile::default(), None)
     }
 }
 
 impl JobArgs {
+    /// How many GPUs this process is asked to drive, unless that is the one that a launcher gives it anyway.
+    fn gpus(&self, threads: Option<u16>) -> Option<usize> {
+        let gpus = [self.ngpus, threads].into_iter().flatten().map(usize::from).reduce(|a, b| a * b);
+        gpus.filter(|gpus| *gpus > 1 || Launcher::detect().is_none())
+    }
+
     fn execute(self, settings: Settings, catalog: &CatalogFile, resume: Option<PathBuf>) -> Result<u8> {
         let (launcher, output, quiet) = (Launcher::detect(), self.output.clone(), self.quiet);
         let as_json = output.json;

@@ -21,6 +21,8 @@ enum File {
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Which file to describe
+    #[arg(value_name = "NAME")]
     file: File,
 }
 

@@ -33,7 +33,8 @@ impl RunFolder {
         let path = path.map_or_else(unused_name, Path::to_owned);
         ensure!(
             !holds_run(&path),
-            "{} already holds a run, which is never overwritten; choose another --out, or finish it with --resume",
+            "{0} already holds a run, which is never overwritten; choose another --out, or finish it with \
+             `collbench --resume {0}`",
             path.display()
         );
         fs::create_dir_all(&path)

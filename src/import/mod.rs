@@ -65,6 +65,7 @@ pub fn import(sources: &[Source], topology: Option<Machine>, command: String) ->
         logs.extend(found.into_iter().map(|log| log.finished(name)));
     }
     let mut record = merge::merge(logs, command);
+    record.from_simulated_log = sources.iter().any(|source| source.text.contains("(SIMULATED)"));
     if let Some(machine) = topology {
         join::join(&mut record, machine)?;
     }

@@ -81,6 +81,11 @@ impl Reading {
             self.header(&words);
         } else if let Some(found) = pattern!(r"^Out of bounds values\s*: (\S+)").captures(line) {
             (self.run.out_of_bounds, self.started, self.ended) = (number(&found[1]), true, true);
+            if self.run.out_of_bounds == Some(0.0) && line.contains("FAILED") {
+                self.log
+                    .missing
+                    .push("the summary says FAILED although no value was wrong, so the run did not finish".to_owned());
+            }
         } else if line.starts_with("Avg bus bandwidth") {
             (self.started, self.ended) = (true, true);
             if line.contains("FAILED") {

@@ -20,7 +20,7 @@ const LONGEST_SEARCH_SECONDS: f64 = 3600.0;
 #[command(next_help_heading = "GEMM and memory")]
 pub struct LocalOptions {
     /// Input types: fp16, bf16, fp8, int8, fp32 or fp64 [default: the first four; on a CPU, the last two]
-    #[arg(long, value_name = "TYPE,...", value_delimiter = ',', value_parser = GemmSpec::parse_type)]
+    #[arg(long, value_name = "TYPE,...", value_delimiter = ',', value_parser = GemmSpec::parse_type, value_hint = clap::ValueHint::Other)]
     pub dtype: Vec<DataType>,
     /// [Bx]MxNxK, or [Bx]MxK@[Bx]KxN to broadcast [default: cubes of 2048, 3072 and 4096; less on a CPU]
     #[arg(long, value_name = "SHAPE,...", value_delimiter = ',')]

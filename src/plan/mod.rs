@@ -96,6 +96,16 @@ impl Plan {
             let effort = Effort::new(suite, hardware, in_turn);
             plan.suites.push(SuitePlan { suite, rounds, effort });
         }
+        if let Some(sweep) = &settings.sweep {
+            plan.skipped
+                .extend(sweep.omissions(settings.backend)?.iter().map(|reason| format!("part of the sweep: {reason}")));
+            if plan.suites.iter().flat_map(SuitePlan::steps).any(|step| step.ranks().len() == 1) {
+                plan.notes.push(
+                    "The sweep has one rank, so no data leaves its card. --ranks lists ranks, and -g counts them."
+                        .to_owned(),
+                );
+            }
+        }
         Ok(plan)
     }
 

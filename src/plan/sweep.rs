@@ -1,16 +1,19 @@
 //! One collective over a range of sizes, with nccl-tests' flags and defaults.
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
+use clap::{ValueEnum, ValueHint};
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
 use super::{BackendKind, Case};
+use crate::record::SweepParameters;
 use crate::topology::Graph;
 use crate::units::{Bytes, Rank, parse_rank_list};
 use crate::work::{Collective, CollectiveOp, CollectiveSpec, DataType, ReduceOp, Work};
 
 const MOST_SIZES: usize = 10_000;
+
+type Kind = (DataType, ReduceOp);
 
 /// How the ranks' times become one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
@@ -61,15 +64,15 @@ pub struct SweepOptions {
     pub warmup_iters: u32,
 
     /// int8, uint8, int32, uint32, int64, uint64, half, bfloat16, float, double or all
-    #[arg(short = 'd', long, value_name = "TYPE", default_value = "float")]
+    #[arg(short = 'd', long, value_name = "TYPE", value_hint = ValueHint::Other, default_value = "float")]
     pub datatype: String,
 
     /// sum, prod, max, min, avg or all
-    #[arg(short = 'o', long, value_name = "OP", default_value = "sum")]
+    #[arg(short = 'o', long, value_name = "OP", value_hint = ValueHint::Other, default_value = "sum")]
     pub op: String,
 
     /// The root's place in the group, or all
-    #[arg(short = 'r', long, value_name = "ROOT", default_value = "0", allow_negative_numbers = true)]
+    #[arg(short = 'r', long, value_name = "ROOT", value_hint = ValueHint::Other, default_value = "0", allow_negative_numbers = true)]
     pub root: String,
 
     /// Checked operations at each size; 0 leaves the data unchecked
@@ -81,18 +84,18 @@ pub struct SweepOptions {
     pub average: Average,
 
     /// Run on each group of a tier (switch, socket, node, ...), or on one group such as "socket 1"
-    #[arg(long, value_name = "NAME", conflicts_with = "ranks")]
+    #[arg(long, value_name = "NAME", value_hint = ValueHint::Other, conflicts_with = "ranks")]
     pub tier: Option<String>,
 
-    /// Run on these ranks only, such as 0-3,8
-    #[arg(long, value_name = "LIST")]
+    /// Run on these ranks only, such as 0-3,8; -g gives a count instead
+    #[arg(long, value_name = "LIST", value_hint = ValueHint::Other)]
     pub ranks: Option<String>,
 }
 
 impl SweepOptions {
     /// A step for each group.
     pub fn cases(&self, graph: &Graph, backend: BackendKind) -> Result<Vec<Vec<Case>>> {
-        let (sizes, kinds, op) = (self.sizes()?, self.types_and_operators(backend)?, self.collective);
+        let (sizes, kinds, op) = (self.sizes()?, self.types_and_operators(backend)?.0, self.collective);
         let mut steps = Vec::new();
         for (name, ranks) in self.groups(graph)? {
             ensure!(
@@ -113,7 +116,17 @@ impl SweepOptions {
         Ok(steps)
     }
 
-    pub fn sizes(&self) -> Result<Vec<Bytes>> {
+    pub fn parameters(&self, ngpus: usize) -> SweepParameters {
+        let Self { minbytes, maxbytes, stepbytes, stepfactor, warmup_iters, iters, check, .. } = *self;
+        SweepParameters { ngpus, minbytes, maxbytes, stepbytes, stepfactor, warmup_iters, iters, check }
+    }
+
+    /// Why `all` leaves out some types or operators.
+    pub fn omissions(&self, backend: BackendKind) -> Result<Vec<String>> {
+        Ok(self.types_and_operators(backend)?.1)
+    }
+
+    fn sizes(&self) -> Result<Vec<Bytes>> {
         let (first, last) = (self.minbytes, self.maxbytes);
         ensure!(first <= last, "the range is reversed: -b {first} is above -e {last}");
         ensure!(self.stepfactor > 0, "the step factor -f is zero; give 2 or more, or step with -i");
@@ -129,11 +142,13 @@ impl SweepOptions {
         Ok(sizes)
     }
 
-    fn types_and_operators(&self, backend: BackendKind) -> Result<Vec<(DataType, ReduceOp)>> {
-        let types: Vec<DataType> = one_or_all(&self.datatype, "type")?;
+    /// Those that can run, and the reasons against the others.
+    fn types_and_operators(&self, backend: BackendKind) -> Result<(Vec<Kind>, Vec<String>)> {
+        let mut types: Vec<DataType> = one_or_all(&self.datatype, "type")?;
+        types.retain(|dtype| *dtype != DataType::Fp8 || self.datatype != "all");
         let operators: Vec<ReduceOp> = one_or_all(&self.op, "operator")?;
         let reduces = self.collective.reduces();
-        let lacks = |&(dtype, redop): &(DataType, ReduceOp)| match (dtype, redop) {
+        let lacks = |&(dtype, redop): &Kind| match (dtype, redop) {
             (DataType::Fp8, _) => Some("collectives do not run on fp8".to_owned()),
             _ if backend != BackendKind::Host || !reduces => None,
             (DataType::Fp16 | DataType::Bf16, _) => Some(format!("MPI cannot reduce {}", dtype.nccl_name())),
@@ -141,11 +156,17 @@ impl SweepOptions {
             _ => None,
         };
         let asked: Vec<_> = iproduct!(types, if reduces { operators } else { vec![ReduceOp::Sum] }).collect();
-        if asked.iter().all(|kind| lacks(kind).is_some()) {
-            let reason = asked.first().and_then(lacks).unwrap_or_default();
-            bail!("-d {} -o {} is unsupported on the {backend} backend: {reason}", self.datatype, self.op);
+        let reasons = asked.iter().filter_map(lacks).unique().collect_vec();
+        let possible = asked.into_iter().filter(|kind| lacks(kind).is_none()).collect_vec();
+        if possible.is_empty() {
+            bail!(
+                "-d {} -o {} is unsupported on the {backend} backend: {}",
+                self.datatype,
+                self.op,
+                reasons.join("; ")
+            );
         }
-        Ok(asked.into_iter().filter(|kind| lacks(kind).is_none()).collect())
+        Ok((possible, reasons))
     }
 
     fn roots(&self, members: usize) -> Result<std::ops::Range<usize>> {

@@ -1,9 +1,26 @@
 //! A sweep's measurements as curves over the message size.
 
 use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{Measurement, Record, Suite, Unit};
-use crate::units::{GIGA, MICROSECONDS_PER_SECOND};
+use crate::units::{Bytes, GIGA, MICROSECONDS_PER_SECOND, Rank};
+
+/// What `sweep` was asked for, under nccl-tests' names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SweepParameters {
+    /// GPUs in each process.
+    pub ngpus: usize,
+    pub minbytes: Bytes,
+    pub maxbytes: Bytes,
+    /// Counts only where `stepfactor` is 1.
+    pub stepbytes: Bytes,
+    pub stepfactor: u64,
+    pub warmup_iters: u32,
+    pub iters: u32,
+    pub check: u32,
+}
 
 /// Measurements that differ only in size, smallest first. Never empty.
 pub struct Curve<'a> {
@@ -17,9 +34,12 @@ pub struct Fit {
     pub latency_us: f64,
     /// Algorithm bandwidth in GB/s.
     pub bandwidth: f64,
+    /// The largest factor between a measured time and the fitted one.
+    pub worst_miss: f64,
 }
 
 impl Record {
+    /// Those of one group are adjacent, although groups on different hosts ran at the same time.
     pub fn curves(&self) -> Vec<Curve<'_>> {
         let mut curves: Vec<Curve> = Vec::new();
         for point in self.suite(Suite::Sweep) {
@@ -32,6 +52,8 @@ impl Record {
             }
         }
         curves.iter_mut().for_each(|curve| curve.points.sort_by_key(|point| point.bytes));
+        let groups: Vec<&[Rank]> = curves.iter().map(|curve| &curve.points[0].ranks[..]).unique().collect();
+        curves.sort_by_cached_key(|curve| groups.iter().position(|ranks| *ranks == curve.points[0].ranks));
         curves
     }
 }
@@ -76,9 +98,12 @@ impl Curve<'_> {
             (size_squared, product) = (size_squared + w * x * x, product + w * x * y);
         }
         let slope = (weight * product - size * time) / (weight * size_squared - size * size);
+        let latency_us = ((time - slope * size) / weight).max(0.0);
+        let misses = times.clone().map(|(x, y)| (y / (latency_us + slope * x)).ln().abs().exp());
         let fit = Fit {
-            latency_us: ((time - slope * size) / weight).max(0.0),
+            latency_us,
             bandwidth: MICROSECONDS_PER_SECOND / GIGA / slope,
+            worst_miss: misses.fold(1.0, f64::max),
         };
         (times.count() >= 3 && slope > 0.0 && slope.is_finite()).then_some(fit)
     }
@@ -88,7 +113,6 @@ impl Curve<'_> {
 mod tests {
     use super::*;
     use crate::record::Status;
-    use crate::units::Bytes;
 
     #[test]
     fn the_fit_recovers_latency_and_bandwidth() {
@@ -99,5 +123,9 @@ mod tests {
         let points = (3..30).map(|shift| point(1 << shift)).collect_vec();
         let fit = Curve { name: String::new(), points: points.iter().collect() }.fit().unwrap();
         assert!((fit.latency_us - 12.0).abs() < 1e-6 && (fit.bandwidth - 40.0).abs() < 1e-6, "{fit:?}");
+
+        let stalled = Measurement { time_us: Some(1e6), ..point(1 << 30) };
+        let poor = Curve { name: String::new(), points: points.iter().chain([&stalled]).collect() }.fit().unwrap();
+        assert!(fit.worst_miss < 1.001 && poor.worst_miss > 30.0, "{poor:?}");
     }
 }

@@ -18,7 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use acceptance::{Acceptance, Check, CheckResult, Floors, Limit, Path, Positive};
-pub use curve::Curve;
+pub use curve::{Curve, SweepParameters};
 pub use device::{Device, DeviceDetails};
 pub use finding::{Finding, Kind, Severity, Verdict};
 pub use incident::{Incident, IncidentKind};
@@ -100,6 +100,12 @@ pub struct Record {
     /// The user's own rated figures and the built-in ones in use, so that a later report judges by the same.
     #[serde(default)]
     pub catalog: Catalog,
+    /// Of a sweep that collbench ran itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<SweepParameters>,
+    /// An imported log said that it was simulated.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub from_simulated_log: bool,
     /// How many journal entries this record reflects.
     #[serde(default)]
     pub journal_entries: usize,
@@ -138,6 +144,8 @@ impl Record {
             incidents: Vec::new(),
             crowded: false,
             catalog: Catalog::default(),
+            sweep: None,
+            from_simulated_log: false,
             journal_entries: 0,
             measurements: Vec::new(),
         }
@@ -163,7 +171,12 @@ impl Record {
     }
 
     pub fn is_simulated(&self) -> bool {
-        self.origin == Origin::Simulated
+        self.origin == Origin::Simulated || self.from_simulated_log
+    }
+
+    /// What follows a title or a verdict.
+    pub fn mark(&self) -> &'static str {
+        if self.is_simulated() { " (SIMULATED)" } else { "" }
     }
 
     pub fn has_one_host(&self) -> bool {
@@ -182,11 +195,10 @@ impl Record {
     pub fn headline(&self) -> String {
         let ranks = counted(self.devices.len(), "rank");
         let source = match self.origin {
-            Origin::Measured => format!("on the {} backend", self.backend),
-            Origin::Simulated => format!("on the {} backend (SIMULATED)", self.backend),
+            Origin::Measured | Origin::Simulated => format!("on the {} backend", self.backend),
             Origin::Imported => format!("imported from {}", self.backend),
         };
-        format!("{}: {ranks} {source}", self.machine_name())
+        format!("{}: {ranks} {source}{}", self.machine_name(), self.mark())
     }
 
     /// What to call the machine in a title.

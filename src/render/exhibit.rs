@@ -40,8 +40,8 @@ impl<'a> Exhibit<'a> {
         }
         let exact = self.matrices.iter().map(|matrix| matrix.table(|value| format!("{value:.4}"), ""));
         for mut table in exact.chain(self.tables.iter().cloned()) {
-            if let Some(corner) = table.header.first_mut().filter(|_| record.is_simulated()) {
-                corner.push_str(" (SIMULATED)");
+            if let Some(corner) = table.header.first_mut() {
+                corner.push_str(record.mark());
             }
             files.push((format!("csv/{}.csv", table.name), table.csv()?));
         }

@@ -42,6 +42,12 @@ pub struct Span {
     pub name: String,
 }
 
+/// The same runs where every `block` rows have become one.
+pub fn in_blocks(levels: &[Vec<Span>], block: usize) -> Vec<Vec<Span>> {
+    let shrunk = |span: &Span| Span { range: span.range.start / block..span.range.end.div_ceil(block), ..span.clone() };
+    levels.iter().map(|spans| spans.iter().map(shrunk).collect()).collect()
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Axis {
     pub title: String,

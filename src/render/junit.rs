@@ -25,7 +25,7 @@ pub fn xml(record: &Record) -> String {
     let count = |outcome| cases.iter().filter(|case| case.outcome == outcome).count();
     let [failures, errors, skipped] = [Outcome::Failure, Outcome::Error, Outcome::Skipped].map(count);
     let counts = format!(r#"tests="{}" failures="{failures}" errors="{errors}" skipped="{skipped}""#, cases.len());
-    let mark = if record.is_simulated() { " (SIMULATED)" } else { "" };
+    let mark = record.mark();
     let (name, started) = (escape(&record.machine_name()), escape(record.started.trim_end_matches('Z')));
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n\

@@ -4,7 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::figure::{Caption, Picture};
-use super::heatmap::{Axis, Cell, Heatmap, Scale, Span};
+use super::heatmap::{Axis, Cell, Heatmap, Scale, Span, in_blocks};
 use super::table::{Table, why_unmeasured};
 use crate::record::{Kind, Measurement, Record, Suite, Unit};
 use crate::topology::{Graph, Tier};
@@ -124,9 +124,7 @@ impl<'a> Matrix<'a> {
                 .unwrap_or(Cell::Blank)
         };
         let axis = |title: &str, tick: &dyn Fn(Rank) -> String| {
-            let in_blocks =
-                |span: &Span| Span { range: span.range.start / block..span.range.end.div_ceil(block), ..span.clone() };
-            let levels = self.levels.iter().map(|spans| spans.iter().map(in_blocks).collect()).collect();
+            let levels = in_blocks(&self.levels, block);
             Axis { levels, ..Axis::new(title, blocks.iter().map(|ranks| tick(ranks[0])).collect()) }
         };
         let with_address = |rank: Rank| match self.record.devices[rank].id.bus_id {

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::figure::printable;
 use super::sweep::fit_in_words;
-use crate::record::{Measurement, Record, Status};
+use crate::record::{Measurement, Record, Status, SweepParameters};
 use crate::work::{Collective, CollectiveSpec};
 
 const COLUMNS: &str = "\
@@ -22,7 +22,9 @@ pub fn log(record: &Record) -> String {
     for (ranks, curves) in &record.curves().iter().chunk_by(|curve| &curve.points[0].ranks) {
         let curves = curves.collect_vec();
         let Some(spec) = curves[0].points[0].collective else { continue };
-        let _ = writeln!(text, "# Collective test starting: {}_perf\n#\n# Using devices", spec.op);
+        let _ = writeln!(text, "# Collective test starting: {}_perf", spec.op);
+        text.extend(record.sweep.as_ref().map(parameter_line));
+        text += "#\n# Using devices\n";
         for (member, device) in ranks.iter().map(|rank| &record.devices[*rank]).enumerate() {
             let address = device.id.bus_id.map_or("0000:00:00".to_owned(), |id| id.to_string().replace(".0", ""));
             let (host, model) =
@@ -55,6 +57,16 @@ pub fn log(record: &Record) -> String {
         }
     }
     text
+}
+
+fn parameter_line(sweep: &SweepParameters) -> String {
+    let SweepParameters { ngpus, minbytes, maxbytes, stepbytes, stepfactor, warmup_iters, iters, check } = sweep;
+    let step = if *stepfactor > 1 { format!("{stepfactor}(factor)") } else { format!("{}(bytes)", stepbytes.0) };
+    format!(
+        "# nThread 1 nGpus {ngpus} minBytes {} maxBytes {} step: {step} warmup iters: {warmup_iters} iters: {iters} \
+         agg iters: 1 validation: {check} graph: 0\n",
+        minbytes.0, maxbytes.0
+    )
 }
 
 fn row(point: &Measurement, in_place: Option<&Measurement>) -> String {

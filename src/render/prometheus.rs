@@ -34,7 +34,8 @@ impl Metrics {
 
 pub fn text(record: &Record) -> String {
     let host = shared_host(record, 0..record.devices.len()).to_owned();
-    let mut metrics = Metrics { host, origin: record.origin, families: BTreeMap::new() };
+    let origin = if record.is_simulated() { Origin::Simulated } else { record.origin };
+    let mut metrics = Metrics { host, origin, families: BTreeMap::new() };
     judgement(record, &mut metrics);
     measurements(record, &mut metrics);
     let family = |((name, help), series): ((String, &str), BTreeMap<String, f64>)| {

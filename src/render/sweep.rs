@@ -6,21 +6,37 @@ use plotters::prelude::*;
 
 use super::figure::{Area, Caption, Drawn, Figure, GRID, INK, MARGIN, Picture, SERIES, font, printable};
 use super::table::{Table, why_unmeasured};
-use crate::record::{Curve, Origin, Record};
+use crate::record::{Curve, Measurement, Origin, Record};
 use crate::stats::quantile;
 use crate::units::{Bytes, figure};
 
+/// A fit that is further than this factor from some size says so.
+const POOR_FIT: f64 = 1.5;
+const MOST_LINES: usize = 2 * SERIES.len();
+/// Heights in pixels: of the curves, and of each line of the legend, which has its own room above them.
+const PLOT_HEIGHT: u32 = 500;
+const LEGEND_ROW: u32 = 25;
+const X_LABELS: u32 = 64;
+
 pub fn fit_in_words(curve: &Curve) -> Option<String> {
     let fit = curve.fit()?;
-    Some(format!("fits time = {} us + size / {} GB/s (algbw)", figure(fit.latency_us), figure(fit.bandwidth)))
+    let doubt = if fit.worst_miss > POOR_FIT {
+        format!(", but misses some sizes by {:.1}×", fit.worst_miss)
+    } else {
+        String::new()
+    };
+    Some(format!("fits time = {} us + size / {} GB/s (algbw){doubt}", figure(fit.latency_us), figure(fit.bandwidth)))
 }
 
 pub fn tables(record: &Record) -> Vec<Table> {
     let header =
         ["curve", "bytes", "time us", "algbw GB/s", "busbw GB/s", "expected GB/s", "p50 us", "p95 us", "p99 us"];
     let mut sizes = Table::new("sweep", "Sweep", &header);
-    let mut fits =
-        Table::new("sweep-fit", "Sweep, fitted as latency + size / bandwidth", &["curve", "latency us", "algbw GB/s"]);
+    let mut fits = Table::new(
+        "sweep-fit",
+        "Sweep, fitted as latency + size / bandwidth",
+        &["curve", "latency us", "algbw GB/s", "worst miss"],
+    );
     for curve in record.curves() {
         for point in &curve.points {
             let percentile = |share| quantile(point.samples_us.iter().map(|time| f64::from(*time)), share);
@@ -37,14 +53,20 @@ pub fn tables(record: &Record) -> Vec<Table> {
             let figures = figures.map(|value| value.map_or(blank.to_owned(), figure));
             sizes.rows.push([curve.name.clone(), point.bytes.0.to_string()].into_iter().chain(figures).collect());
         }
-        fits.rows
-            .extend(curve.fit().map(|fit| vec![curve.name.clone(), figure(fit.latency_us), figure(fit.bandwidth)]));
+        fits.rows.extend(curve.fit().map(|fit| {
+            vec![curve.name.clone(), figure(fit.latency_us), figure(fit.bandwidth), format!("{:.2}×", fit.worst_miss)]
+        }));
     }
     [sizes, fits].into_iter().filter(|table| !table.rows.is_empty()).collect()
 }
 
 pub fn picture(record: &Record) -> Result<Option<Picture>> {
-    let curves = record.curves();
+    let mut curves = record.curves();
+    let total = curves.len();
+    if total > MOST_LINES {
+        curves.sort_by(|a, b| share_at_its_end(a).total_cmp(&share_at_its_end(b)));
+        curves.drain(MOST_LINES - 1..total - 1);
+    }
     let points = |curve: &Curve| {
         curve
             .points
@@ -54,46 +76,67 @@ pub fn picture(record: &Record) -> Result<Option<Picture>> {
     };
     let lines =
         curves.iter().map(|curve| (printable(&curve.name), points(curve))).filter(|(_, points)| !points.is_empty());
-    let lines = lines.take(2 * SERIES.len()).collect_vec();
+    let lines = lines.collect_vec();
     if lines.is_empty() {
         return Ok(None);
     }
-    let shown = (lines.len() < curves.len()).then(|| format!("the first {} of {} curves", lines.len(), curves.len()));
+    let shown =
+        (total > MOST_LINES).then(|| format!("the {} lowest of {total} curves, and the highest", MOST_LINES - 1));
     let fit = fit_in_words(&curves[0]).filter(|_| record.origin != Origin::Imported || curves.len() <= 2);
     let method = fit.map(|fit| format!("The first curve {fit}")).into_iter().chain(shown).join(" · ");
-    Picture::new("sweep", &Caption::of(record, "Bandwidth by message size", method), &Lines(lines)).map(Some)
+    let on_a_bus = |point: &&Measurement| point.value.is_some() && point.value == point.bandwidth();
+    let quantity = if curves.iter().flat_map(|curve| &curve.points).any(on_a_bus) { "Bus" } else { "Algorithm" };
+    Picture::new("sweep", &Caption::of(record, "Bandwidth by message size", method), &Lines { lines, quantity })
+        .map(Some)
 }
 
-/// Each line's points are log2 of the size, and the bandwidth.
-struct Lines(Vec<(String, Vec<(f64, f64)>)>);
+/// At its largest size, against what is expected where that is known. A failure there is the lowest.
+fn share_at_its_end(curve: &Curve) -> f64 {
+    curve.points.last().and_then(|point| Some(point.bandwidth()? / point.expected.unwrap_or(1.0))).unwrap_or(0.0)
+}
+
+struct Lines {
+    /// Each one's points are log2 of the size, and the bandwidth.
+    lines: Vec<(String, Vec<(f64, f64)>)>,
+    quantity: &'static str,
+}
+
+impl Lines {
+    fn height(&self) -> u32 {
+        PLOT_HEIGHT + LEGEND_ROW * (self.lines.len() as u32 + 1)
+    }
+}
 
 impl Figure for Lines {
     fn size(&self) -> (u32, u32) {
-        (1200, 680)
+        (1200, self.height() + X_LABELS + 2 * MARGIN as u32)
     }
 
     fn draw<B: DrawingBackend>(&self, area: &Area<B>) -> Drawn<B> {
-        let points = || self.0.iter().flat_map(|(_, points)| points);
+        let points = || self.lines.iter().flat_map(|(_, points)| points);
         let (smallest, largest) = points().map(|(size, _)| *size).minmax().into_option().unwrap_or((0.0, 1.0));
         let highest = points().map(|(_, bandwidth)| *bandwidth).fold(1e-6, f64::max);
-        // The room above the curves is for the legend.
-        let mut chart =
-            ChartBuilder::on(area).margin(MARGIN).x_label_area_size(64).y_label_area_size(84).build_cartesian_2d(
+
+        let mut chart = ChartBuilder::on(area)
+            .margin(MARGIN)
+            .x_label_area_size(X_LABELS)
+            .y_label_area_size(84)
+            .build_cartesian_2d(
                 smallest.floor() - 0.5..largest.ceil() + 0.5,
-                0.0..highest * (1.12 + 0.065 * self.0.len() as f64),
+                0.0..highest * f64::from(self.height()) / f64::from(PLOT_HEIGHT),
             )?;
         chart
             .configure_mesh()
             .x_labels((largest - smallest + 2.0).min(12.0) as usize)
             .x_label_formatter(&|size| Bytes(size.exp2().round() as u64).to_string())
             .x_desc("Message size")
-            .y_desc("Bus bandwidth, GB/s")
+            .y_desc(format!("{} bandwidth, GB/s", self.quantity))
             .label_style(font(19).color(&INK))
             .axis_desc_style(font(22).color(&INK))
             .bold_line_style(GRID)
             .light_line_style(TRANSPARENT)
             .draw()?;
-        for (index, (name, points)) in self.0.iter().enumerate() {
+        for (index, (name, points)) in self.lines.iter().enumerate() {
             let colour = SERIES[index % SERIES.len()];
             let style = colour.stroke_width(if index < SERIES.len() { 3 } else { 1 });
             let line = chart.draw_series(LineSeries::new(points.iter().copied(), style))?;

@@ -27,7 +27,7 @@ pub fn summary(exhibit: &Exhibit, folder: Option<&Path>) -> String {
     let missing = record.missing.iter().map(|work| format!("Missing {work}."));
     record.notes.iter().cloned().chain(skipped).chain(missing).for_each(|line| text += &wrapped("", &line));
     text += &with_evidence(&record.findings, MOST_EVIDENCE_SHOWN);
-    let mark = if record.is_simulated() { " (SIMULATED)" } else { "" };
+    let mark = record.mark();
     let _ = writeln!(text, "\nVerdict: {}{mark}", record.verdict.to_string().to_uppercase());
     if let Some(folder) = folder {
         let _ = writeln!(text, "Report: {}", folder.join("report.html").display());

@@ -14,6 +14,7 @@ use super::casebook::Casebook;
 use super::progress::Progress;
 use super::stall::Stall;
 use crate::backend::Failure;
+use crate::record::Measurement;
 use crate::units::Rank;
 use crate::world::{Answer, Crew, Order, Outcome, Request};
 
@@ -34,8 +35,8 @@ pub struct Desk<'a> {
     outcomes: RefCell<BTreeMap<usize, Outcome>>,
     /// The simulator's clock: the time of all the work that has been timed.
     pub virtual_seconds: Cell<f64>,
-    /// Measurements that the progress bar has yet to count.
-    pub filed: Cell<usize>,
+    /// Measurements that the progress display has yet to hear of.
+    pub filed: RefCell<Vec<Measurement>>,
 }
 
 impl<'a> Desk<'a> {
@@ -45,7 +46,7 @@ impl<'a> Desk<'a> {
             questions: RefCell::default(),
             outcomes: RefCell::default(),
             virtual_seconds: Cell::new(0.0),
-            filed: Cell::new(0),
+            filed: RefCell::default(),
         }
     }
 
@@ -87,7 +88,7 @@ impl<'a> Desk<'a> {
                 Poll::Pending => true,
             });
             halt.map_or(Ok(()), Err)?;
-            progress.advance(self.filed.take());
+            progress.add(&self.filed.take());
             let (slots, requests): (Vec<_>, Vec<_>) = self.questions.take().into_iter().unzip();
             if !requests.is_empty() {
                 self.book.sync()?;

@@ -73,6 +73,7 @@ pub fn plan(book: &Casebook, mut seated: Seated) -> Result<Plan> {
     let plan = Plan::new(&seated.settings, &record.graph(), Hardware::of(record))?;
     plan.check_memory(|ranks| seated.memory_of(ranks))?;
     if !is_resumed {
+        seated.record.sweep = seated.settings.sweep.as_ref().map(|sweep| sweep.parameters(seated.gpus_in_a_process()));
         seated.record.skipped.clone_from(&plan.skipped);
         seated.record.notes.extend(plan.notes.iter().cloned());
         if !seated.settings.faults.is_empty() {

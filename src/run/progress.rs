@@ -6,6 +6,9 @@ use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use crate::plan::SuitePlan;
+use crate::record::{Measurement, Suite};
+use crate::units::figure;
+use crate::work::CollectiveSpec;
 
 const BAR_WIDTH: usize = 24;
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
@@ -16,6 +19,8 @@ pub struct Progress {
     terminal: Option<File>,
     last_drawn: Instant,
     counting: Option<Count>,
+    /// Off for the simulator, which is over before anyone could watch.
+    pub tells_sizes: bool,
 }
 
 struct Count {
@@ -28,12 +33,24 @@ impl Progress {
     pub fn new(quiet: bool, under_launcher: bool) -> Self {
         let is_watched = !quiet && (under_launcher || std::io::stderr().is_terminal());
         let terminal = is_watched.then(|| File::options().write(true).open("/dev/tty").ok()).flatten();
-        Self { quiet, terminal, last_drawn: Instant::now(), counting: None }
+        Self { quiet, terminal, last_drawn: Instant::now(), counting: None, tells_sizes: true }
     }
 
     /// Starts a bar of measurements. It moves within a step too, since a whole sweep is one.
     pub fn count(&mut self, what: impl Display, total: usize) {
         self.counting = Some(Count { what: what.to_string(), done: 0, total });
+    }
+
+    /// A sweep's rows wait for its suspects to be measured again, so meanwhile each size gets a line here.
+    pub fn add(&mut self, measurements: &[Measurement]) {
+        let is_told = self.tells_sizes;
+        for point in measurements.iter().filter(|measurement| is_told && measurement.suite == Suite::Sweep) {
+            let result = point.value.map_or(point.status.to_string(), |value| format!("{} GB/s", figure(value)));
+            let placement = point.collective.map_or("", CollectiveSpec::placement);
+            let group = point.label.as_deref().unwrap_or_default();
+            self.say(format!("# {:>10}  {placement:<12} {result:>14}  {group}", point.bytes).trim_end());
+        }
+        self.advance(measurements.len());
     }
 
     pub fn advance(&mut self, measurements: usize) {

@@ -45,9 +45,10 @@ pub struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    pub fn new(crew: &'a mut Crew, book: &'a Casebook, progress: Progress) -> Self {
+    pub fn new(crew: &'a mut Crew, book: &'a Casebook, mut progress: Progress) -> Self {
         let journal = book.journal();
         let record = journal.record();
+        progress.tells_sizes = journal.settings().backend != BackendKind::Sim;
         Self {
             crew,
             desk: Desk::new(book),

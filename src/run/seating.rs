@@ -34,6 +34,10 @@ impl Seated {
         Self { settings, record, greetings: Vec::new() }
     }
 
+    pub fn gpus_in_a_process(&self) -> usize {
+        if self.greetings.len() > 1 { 1 } else { self.record.devices.len() }
+    }
+
     /// The memory that each of these ranks has when all of them work at once.
     pub fn memory_of(&self, ranks: &[Rank]) -> Option<Bytes> {
         if self.settings.backend != BackendKind::Host {
@@ -71,10 +75,10 @@ impl Seating<'_> {
             None => None,
         };
         if !self.crew.is_one_process()
-            && settings.ranks.is_some_and(|ranks| ranks != self.crew.size() || settings.sweep.is_some())
+            && settings.ranks.is_some_and(|ranks| record.devices.is_empty() || ranks != self.crew.size())
         {
             return Err(anyhow!(
-                "under a launcher each process drives one GPU, and its -n sets the ranks; drop --ranks, -g and -t"
+                "under a launcher each process drives one GPU, and its -n sets the ranks; drop -g and -t"
             )
             .into());
         }

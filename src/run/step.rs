@@ -120,7 +120,7 @@ impl<'a> StepRun<'a> {
     }
 
     fn file(&self, measurements: Vec<Measurement>) -> Result<(), Halt> {
-        self.desk.filed.set(self.desk.filed.get() + measurements.len());
+        self.desk.filed.borrow_mut().extend_from_slice(&measurements);
         let mut journal = self.desk.book.journal();
         let workaround = journal.record().workaround_in_force(self.step.suite);
         let merged = measurements.into_iter().map(|new| {

@@ -15,19 +15,23 @@ const SHARE_ALIGNMENT: usize = 16;
 #[strum(serialize_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum CollectiveOp {
-    #[value(aliases = ["allreduce", "all-reduce"])]
+    #[value(aliases = ["allreduce", "all-reduce", "all_reduce_perf"])]
     AllReduce,
-    #[value(aliases = ["allgather", "all-gather"])]
+    #[value(aliases = ["allgather", "all-gather", "all_gather_perf"])]
     AllGather,
-    #[value(aliases = ["reducescatter", "reduce-scatter"])]
+    #[value(aliases = ["reducescatter", "reduce-scatter", "reduce_scatter_perf"])]
     ReduceScatter,
-    #[value(alias = "bcast")]
+    #[value(aliases = ["bcast", "broadcast_perf"])]
     Broadcast,
+    #[value(alias = "reduce_perf")]
     Reduce,
-    #[value(aliases = ["all_to_all", "all-to-all"])]
+    #[value(aliases = ["all_to_all", "all-to-all", "alltoall_perf"])]
     Alltoall,
+    #[value(alias = "gather_perf")]
     Gather,
+    #[value(alias = "scatter_perf")]
     Scatter,
+    #[value(alias = "sendrecv_perf")]
     Sendrecv,
 }
 

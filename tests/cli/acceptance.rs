@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Scratch, findings};
 
-const SMALL: &str = "p2p tiers --backend sim --ranks 4";
+const SMALL: &str = "p2p tiers --backend sim -g 4";
 
 fn result<'a>(results: &'a Value, requirement: &str) -> &'a str {
     let checks = results["checklist"].as_array().unwrap();
@@ -54,7 +54,7 @@ fn only_a_baseline_catches_a_flat_slow_matrix_without_a_topology() {
 #[test]
 fn each_kind_of_requirement_can_pass_fail_or_go_unmeasured() {
     let scratch = Scratch::default();
-    scratch.run("p2p tiers gemm memory host-copy --backend sim --ranks 4 --out run").exits(0);
+    scratch.run("p2p tiers gemm memory host-copy --backend sim -g 4 --out run").exits(0);
     let file = |cards, link, floor, gap| {
         format!(
             "cards: {cards}\nlink: {link}\nuplink: {link}\np2p: {{any: {floor}}}\ntiers: {{machine: {floor}}}\n\
@@ -95,7 +95,7 @@ fn a_misspelt_key_stops_the_run_before_it_starts() {
 fn a_swap_shows_whether_the_fault_followed_the_card() {
     let scratch = Scratch::default();
     let run = |name: &str, slow: usize, serials: [&str; 4]| {
-        scratch.run(&format!("p2p --backend sim --ranks 4 --fault slow:{slow}:up:0.5 --out raw-{name}")).exits(1);
+        scratch.run(&format!("p2p --backend sim -g 4 --fault slow:{slow}:up:0.5 --out raw-{name}")).exits(1);
         scratch.derive(&format!("raw-{name}"), name, |results| {
             serials.iter().enumerate().for_each(|(rank, serial)| results["devices"][rank]["serial"] = json!(serial));
             results["versions"]["driver"] = json!(name);
@@ -129,8 +129,8 @@ fn a_fleet_lists_the_odd_machine_first_even_if_it_is_the_reference() {
 #[test]
 fn runs_by_different_methods_say_so() {
     let scratch = Scratch::default();
-    scratch.run("p2p --backend sim --ranks 2 --out large").exits(0);
-    scratch.run("p2p --backend sim --ranks 2 --size 64K --out small");
+    scratch.run("p2p --backend sim -g 2 --out large").exits(0);
+    scratch.run("p2p --backend sim -g 2 --size 64K --out small");
     assert!(scratch.run("compare large small").exits(3).stdout.contains("methods differ"));
     scratch.derive("large", "real", |results| results["origin"] = json!("measured"));
     assert!(scratch.run("compare large real").exits(0).stdout.contains("is simulated and this one is measured"));
@@ -155,7 +155,7 @@ fn the_manuals_walk_from_rack_in_to_a_signed_report_runs() {
 #[test]
 fn a_comparison_never_passes_on_what_is_missing() {
     let scratch = Scratch::default();
-    scratch.run("p2p --backend sim --ranks 4 --out good").exits(0);
+    scratch.run("p2p --backend sim -g 4 --out good").exits(0);
     scratch.derive("good", "cut", |results| {
         results["measurements"].as_array_mut().unwrap().truncate(5);
         results["missing"] = json!(["p2p: 7 of 12 measurements"]);
@@ -165,7 +165,7 @@ fn a_comparison_never_passes_on_what_is_missing() {
     scratch.derive("cut", "slow", |results| results["measurements"][0]["value"] = json!(1.0));
     scratch.run("compare good slow").exits(1);
 
-    scratch.run("p2p --backend sim --ranks 2 --out half").exits(0);
+    scratch.run("p2p --backend sim -g 2 --out half").exits(0);
     assert_eq!(scratch.run("compare good half --json").exits(1).json()["differences"][0]["gone"], json!([2, 3]));
     scratch.run("compare half good").exits(0);
     scratch.run("import half/csv/p2p.csv --out other-tool").exits(0);
@@ -191,7 +191,7 @@ fn a_sweep_on_some_cards_is_incomplete_and_a_sampled_matrix_says_so() {
 
     scratch.write("p2p.yaml", "p2p: {any: 1}\nasymmetry-percent: 50\n");
     for (matrix, is_sample) in [("sampled", true), ("full", false)] {
-        let run = format!("p2p --backend sim --ranks 8 --matrix {matrix} --expect p2p.yaml --json");
+        let run = format!("p2p --backend sim -g 8 --matrix {matrix} --expect p2p.yaml --json");
         let results = scratch.run(&run).exits(0).json();
         let says_so = |row: usize| results["checklist"][row]["measured"].as_str().unwrap().contains("a sample of");
         assert_eq!([0, 1].map(says_so), [is_sample; 2]);

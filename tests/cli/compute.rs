@@ -59,7 +59,7 @@ fn ranks_of_one_host_raise_no_alarm() {
 
 #[test]
 fn a_slow_card_is_named_against_its_siblings_and_its_rating() {
-    let command = "run gemm memory --backend sim --ranks 4 --dtype fp8 --fault slow-card:2:0.6 --json";
+    let command = "run gemm memory --backend sim -g 4 --dtype fp8 --fault slow-card:2:0.6 --json";
     let results = Scratch::default().run(command).exits(1).json();
     let alarms: Vec<_> = alarms(&results).iter().map(|finding| json!([finding["kind"], finding["ranks"]])).collect();
     assert_eq!(alarms, [json!(["slow-compute", [2]])]);
@@ -71,7 +71,7 @@ fn a_slow_card_is_named_against_its_siblings_and_its_rating() {
 
 #[test]
 fn a_poor_layout_is_explained_and_not_blamed_on_the_cards() {
-    let command = "run gemm --backend sim --ranks 2 --dtype fp8 --layout nn --json";
+    let command = "run gemm --backend sim -g 2 --dtype fp8 --layout nn --json";
     let results = Scratch::default().run(command).exits(0).json();
     assert_eq!(results["verdict"], "pass");
     assert!(findings(&results, "slow-compute")[0]["advice"].as_str().unwrap().contains("T/N"));
@@ -84,7 +84,7 @@ fn a_run_keeps_the_users_rated_figures_and_a_report_can_replace_them() {
         |gbps| scratch.write("mine.yaml", format!("- {{name: R9600D, dense: {{}}, memory_gbps: {gbps}, source: me}}"));
     let expected = |command| scratch.run(command).exits(0).json()["measurements"][0]["expected"].clone();
     rate(700);
-    assert_eq!(expected("run memory --backend sim --ranks 1 --catalog mine.yaml --out run --json"), 700.0);
+    assert_eq!(expected("run memory --backend sim -g 1 --catalog mine.yaml --out run --json"), 700.0);
     rate(600);
     assert_eq!(expected("report run --json"), 700.0);
     assert_eq!(expected("report run --catalog mine.yaml --json"), 600.0);
@@ -93,7 +93,7 @@ fn a_run_keeps_the_users_rated_figures_and_a_report_can_replace_them() {
 #[test]
 fn pytorchs_timings_are_set_beside_a_run() {
     let scratch = Scratch::default();
-    scratch.run("run gemm --backend sim --ranks 1 --dtype fp8 --shape 4096x4096x4096 --out ours").exits(0);
+    scratch.run("run gemm --backend sim -g 1 --dtype fp8 --shape 4096x4096x4096 --out ours").exits(0);
     let (header, product) = (
         "host,device,bus_id,model,dtype,layout,batch,m,n,k,tunableop,time_us,tflops",
         "a,0,,R9600D,fp8,TN,1,4096,4096,4096",

@@ -72,7 +72,7 @@ fn a_card_computes_and_copies() {
         ("gemm memory memory-ladder host-copy", format!("{shapes} --search 0.2 --memory-size 32M")),
         ("gemm-layouts", "--shape 1024x512x256 --dtype fp16,fp8 --out-dtype fp16 --search 0".to_owned()),
     ] {
-        assert_measured(&in_one_process(&format!("{suites} {options} --ranks 1")), suites);
+        assert_measured(&in_one_process(&format!("{suites} {options} -g 1")), suites);
     }
 }
 
@@ -94,7 +94,7 @@ fn cards_reach_each_other_with_and_without_a_launcher() {
     }
     let suites = "p2p p2p-pull p2p-kernel p2p-staged p2p-bidir p2p-latency contention pairs tiers";
     let launched = sound_results(&scratch, &mut scratch.mpirun(*gpus, &format!("{suites} {options}")));
-    for results in [launched, in_one_process(&format!("{suites} --ranks {gpus}"))] {
+    for results in [launched, in_one_process(&format!("{suites} -g {gpus}"))] {
         assert_measured(&results, "p2p-staged pairs tiers");
     }
 }

@@ -34,7 +34,7 @@ fn every_format_gives_a_run_that_opens_again() {
 #[test]
 fn a_runs_own_csv_imports_with_the_same_cells() {
     let scratch = Scratch::default();
-    let run = scratch.run("p2p --backend sim --ranks 4 --out run --json").exits(0).json();
+    let run = scratch.run("p2p --backend sim -g 4 --out run --json").exits(0).json();
     let imported = scratch.run("import run/csv/p2p.csv --json").exits(0).json();
     for cell in measurements(&run, "p2p") {
         let twin = measurements(&imported, "p2p").into_iter().find(|twin| twin["ranks"] == cell["ranks"]).unwrap();

@@ -10,6 +10,7 @@ mod gpu_faults;
 mod gpu_gemm;
 mod gpu_hardware;
 mod import;
+mod manual;
 mod monitor;
 mod report;
 mod roofline;

@@ -191,7 +191,7 @@ fn real_files_match_their_schemas_and_a_typo_does_not() {
         )
     };
     let scratch = Scratch::default();
-    scratch.run("all --backend sim --ranks 8 --fault corrupt:2 --expect r9600d-16 --out run").exits(1);
+    scratch.run("all --backend sim -g 8 --fault corrupt:2 --expect r9600d-16 --out run").exits(1);
     scratch.write("typo.yaml", "p2p: {PXI: 3}\n");
     validate("results", &scratch.path("run/results.json")).exits(0);
     validate("results", &checkout("tests/fixtures/format-1/results.json")).exits(0);
@@ -225,7 +225,7 @@ fn metrics_name_the_host_of_each_figure() {
 #[test]
 fn the_commands_in_the_report_of_a_moved_run_work_as_printed() {
     let scratch = Scratch::default();
-    scratch.run("p2p --backend sim --ranks 4 --out old").exits(0);
+    scratch.run("p2p --backend sim -g 4 --out old").exits(0);
     scratch.cut_short("old", "moved");
     scratch.run("report moved").exits(3);
     assert!(scratch.read("moved/report.html").contains("<code>collbench --resume moved</code>"));
@@ -245,7 +245,7 @@ fn backticks_become_code_that_is_still_escaped() {
 fn a_noisy_run_says_so_on_its_heatmap_and_a_narrow_link_shows_in_the_topology() {
     let scratch = Scratch::default();
     scratch.run("p2p --backend sim --fault noise:0.25 --out noisy").exits(0);
-    scratch.run("p2p --backend sim --ranks 4 --fault narrow:2:8 --out narrow").exits(1);
+    scratch.run("p2p --backend sim -g 4 --fault narrow:2:8 --out narrow").exits(1);
     assert_eq!(
         ["noisy", "narrow"].map(|run| scratch.read(&format!("{run}/plots/p2p.svg")).contains("NOISY")),
         [true, false]
@@ -256,7 +256,7 @@ fn a_noisy_run_says_so_on_its_heatmap_and_a_narrow_link_shows_in_the_topology() 
 #[test]
 fn a_soaks_table_sets_the_end_against_the_start() {
     let scratch = Scratch::default();
-    scratch.run("p2p --backend sim --ranks 2 --duration 10m --fault drift:0.2 --out run").exits(0);
+    scratch.run("p2p --backend sim -g 2 --duration 10m --fault drift:0.2 --out run").exits(0);
     let table = scratch.read("run/csv/soak.csv");
     let row: Vec<&str> = table.lines().nth(1).unwrap().split(',').collect();
     assert!(row[0] == "p2p" && (0.78..0.85).contains(&row[4].parse::<f64>().unwrap()), "{table}");
@@ -265,10 +265,13 @@ fn a_soaks_table_sets_the_end_against_the_start() {
 #[test]
 fn a_list_that_is_too_long_to_draw_starts_with_its_worst_row() {
     let scratch = Scratch::default();
-    let host = scratch.run("topo r9600d-16 --yaml").stdout.split_once("hosts:\n").unwrap().1.to_owned();
-    let hosts = ["a", "b", "c"].map(|name| host.replacen("name: ", &format!("name: {name}"), 1));
-    scratch.write("rack.yaml", format!("hosts:\n{}", hosts.concat()));
-    scratch.run("host-copy --backend sim --topology rack.yaml --fault slow:45:up:0.3 --out run").exits(1);
+    scratch.write_rack(3);
+    scratch.run("host-copy gemm memory --dtype fp8 --backend sim --topology rack.yaml --fault slow-card:46:0.5 --fault slow:45:up:0.3 --out run").exits(1);
     assert!(scratch.read("run/csv/host-copy.csv").lines().nth(1).unwrap().starts_with("rank 45 "));
     assert!(scratch.read("run/plots/host-copy.svg").contains("rank 45 "));
+    for suite in ["gemm", "memory"] {
+        let table = scratch.read(&format!("run/csv/{suite}.csv"));
+        let worst: Vec<&str> = table.lines().nth(1).unwrap().split(',').collect();
+        assert!(worst[0] == "46" && scratch.read(&format!("run/plots/{suite}.svg")).contains(worst[2]), "{table}");
+    }
 }

@@ -46,7 +46,7 @@ fn a_simulated_server_gives_every_cell_and_file() {
 fn the_same_seed_gives_the_same_figures() {
     let scratch = Scratch::default();
     let figures = |seed| {
-        scratch.run(&format!("p2p --backend sim --ranks 3 --json --seed {seed}")).exits(0).json()["measurements"].take()
+        scratch.run(&format!("p2p --backend sim -g 3 --json --seed {seed}")).exits(0).json()["measurements"].take()
     };
     assert_eq!(figures(1), figures(1));
     assert_ne!(figures(1), figures(2));
@@ -71,7 +71,7 @@ fn a_dry_run_prints_the_plan_and_writes_nothing() {
 #[test]
 fn a_stored_run_is_never_overwritten_and_a_refusal_leaves_no_folder() {
     let scratch = Scratch::default();
-    scratch.run("p2p --backend sim --ranks 2 --out run").exits(0);
+    scratch.run("p2p --backend sim -g 2 --out run").exits(0);
     let before = scratch.read("run/results.json");
     scratch.run("p2p --backend sim --out run").refused("already holds a run");
     assert_eq!(scratch.read("run/results.json"), before);
@@ -84,10 +84,7 @@ fn a_stored_run_is_never_overwritten_and_a_refusal_leaves_no_folder() {
 #[test]
 fn a_soak_reports_drift_and_keeps_a_short_history() {
     let soak = |fault| {
-        Scratch::default()
-            .run(&format!("p2p --backend sim --ranks 2 --duration 5m --json --fault {fault}"))
-            .exits(0)
-            .json()
+        Scratch::default().run(&format!("p2p --backend sim -g 2 --duration 5m --json --fault {fault}")).exits(0).json()
     };
     let (steady, warming) = (soak("drift:0"), soak("drift:0.2"));
     assert_eq!((alarms(&steady).len(), findings(&warming, "drift").len()), (0, 1));
@@ -118,7 +115,7 @@ fn half_written_buffers_are_wrong_data_in_every_suite() {
     let scratch = Scratch::default();
     let on_host =
         Outcome::of(&mut scratch.mpirun(2, &format!("all {QUICK} --fault corrupt:all --json"))).exits(1).json();
-    let simulated = scratch.run("all --backend sim --ranks 2 --fault corrupt:all --json").exits(1).json();
+    let simulated = scratch.run("all --backend sim -g 2 --fault corrupt:all --json").exits(1).json();
     for (results, suites) in [(on_host, 11), (simulated, 15)] {
         let all = all_measurements(&results);
         let ran: Vec<_> = all.iter().filter(|entry| entry["status"] != "unsupported").collect();

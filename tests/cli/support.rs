@@ -46,6 +46,13 @@ impl Scratch {
         serde_json::from_str(&self.read(&format!("{run}/results.json"))).unwrap()
     }
 
+    /// Writes `rack.yaml`, a topology of so many 16-card hosts.
+    pub fn write_rack(&self, hosts: usize) {
+        let host = self.run("topo r9600d-16 --yaml").stdout.split_once("hosts:\n").unwrap().1.to_owned();
+        let hosts: String = (0..hosts).map(|index| host.replacen("r9600d-16", &format!("node{index}"), 1)).collect();
+        self.write("rack.yaml", format!("hosts:\n{hosts}"));
+    }
+
     /// Makes `to` a run that died just before the third result of the run `from`.
     pub fn cut_short(&self, from: &str, to: &str) {
         let journal = self.read(&format!("{from}/journal.jsonl"));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const SIMULATED: &str = "p2p pairs --backend sim --ranks 8 --quiet --out run";
+const SIMULATED: &str = "p2p pairs --backend sim -g 8 --quiet --out run";
 const SIMULATED_MEASUREMENTS: usize = 56 + 28;
 
 /// The measurements in the journal's whole lines.
@@ -134,7 +134,7 @@ fn a_full_disk_stops_the_run_and_loses_nothing() {
 #[test]
 fn a_step_that_ended_the_run_twice_is_skipped() {
     let scratch = Scratch::default();
-    scratch.run("host-copy --backend sim --ranks 3 --fault hang:1 --out run").exits(1);
+    scratch.run("host-copy --backend sim -g 3 --fault hang:1 --out run").exits(1);
     scratch.run("--resume run").exits(1);
     let results = scratch.run("--resume run --json").exits(1).json();
     let statuses: Vec<_> =

@@ -95,3 +95,56 @@ fn a_sweep_far_below_what_is_expected_fails() {
         Scratch::default().run("sweep all_reduce --backend sim -g 8 --fault slow:5:up:0.2 --json").exits(1).json();
     assert_eq!((findings(&results, "slow-collective").len(), results["devices"].as_array().unwrap().len()), (1, 8));
 }
+
+#[test]
+fn groups_that_ran_at_once_get_a_whole_table_each_and_the_slow_one_is_drawn() {
+    let scratch = Scratch::default();
+    scratch.write_rack(3);
+    let sweep = "sweep all_reduce -b 64M -e 256M -f 2 --tier switch --backend sim --topology rack.yaml --out run";
+    let log = scratch.run(&format!("{sweep} --fault slow:45:up:0.3")).exits(1).stdout;
+    assert_eq!((log.matches("Collective test starting").count(), rows(&log).len()), (12, 12 * 3), "{log}");
+    assert!(!log.contains("N/A") && scratch.read("run/plots/sweep.svg").contains("switch 0000:c1:00.0 on node2"));
+}
+
+#[test]
+fn a_pasted_command_line_runs_unless_a_flag_would_change_the_figures() {
+    let scratch = Scratch::default();
+    let sweep = "sweep all_reduce_perf --backend sim -b 8 -e 1K -f 2 -g 8 -w 5 -c 0 -T 60";
+    let log = scratch.run(&format!("{sweep} -z 0 -G 0 -m 1 -N 1 -p 0 -C 0 -R 0")).exits(0).stdout;
+    let line = "# nThread 1 nGpus 8 minBytes 8 maxBytes 1024 step: 2(factor) warmup iters: 5 iters: 20 agg iters: 1 \
+                validation: 0 graph: 0\n";
+    assert!(log.contains(line), "{log}");
+    for (flag, cause) in [("-G 1", "graphs"), ("-N 0", "--duration"), ("-J out.json", "--json")] {
+        scratch.run(&format!("{sweep} {flag}")).refused(cause);
+    }
+}
+
+#[test]
+fn an_imported_log_stays_simulated_and_unfinished() {
+    let scratch = Scratch::default();
+    scratch.run("sweep all_reduce --backend sim -b 1M -e 64M -f 2 --out whole").exits(0);
+    scratch.cut_short("whole", "cut");
+    scratch.write("log", scratch.run("report cut").exits(3).stdout);
+    assert!(scratch.run("import log --out run").exits(3).stdout.contains("Verdict: INCOMPLETE (SIMULATED)"));
+    for file in ["report.html", "plots/sweep.svg", "csv/sweep.csv", "metrics.prom", "junit.xml"] {
+        assert!(scratch.read(&format!("run/{file}")).contains("SIMULATED"), "{file}");
+    }
+}
+
+#[test]
+fn a_sweep_of_one_rank_says_so() {
+    let scratch = Scratch::default();
+    assert!(scratch.run("sweep all_reduce --backend sim --ranks 8 --out run").exits(0).stdout.contains("has one rank"));
+    assert!(scratch.read("run/plots/sweep.svg").contains("Algorithm bandwidth"));
+}
+
+#[cfg(feature = "mpi")]
+#[test]
+fn each_size_is_told_as_it_ends_and_omissions_are_listed() {
+    let arguments = "sweep all_reduce --backend host -b 1K -e 2K -f 2 -n 1 -o all";
+    let outcome = Outcome::of(&mut Scratch::default().mpirun(2, arguments)).exits(0);
+    assert_eq!(outcome.stderr.matches("2 KiB  in place").count(), 4, "{}", outcome.stderr);
+    assert!(
+        outcome.stdout.contains("nGpus 1 ") && outcome.stdout.contains("Skipped part of the sweep: MPI has no avg")
+    );
+}

@@ -10,7 +10,7 @@ use super::{memory_results, ratings};
 use crate::catalog::BASIS;
 use crate::record::{Kind, Measurement, Record, Suite};
 use crate::render::figure::{Caption, Picture};
-use crate::render::heatmap::{Axis, Cell, Heatmap, Scale, Span};
+use crate::render::heatmap::{Axis, Cell, Heatmap, Scale, Span, in_blocks};
 use crate::render::matrix::levels;
 use crate::render::table::why_unmeasured;
 use crate::units::Rank;
@@ -19,6 +19,8 @@ use crate::work::{Epilogue, Layout, MemoryKernel};
 const GEMM_UNIT: &str = "TFLOP/s";
 /// A log can hold thousands of products. The table lists them all.
 const MOST_PRODUCTS: usize = 32;
+/// More ranks share rows, so that a slow card keeps its figure and its colour.
+const MOST_RANK_ROWS: usize = 32;
 
 fn cell(measurement: Option<&Measurement>) -> Cell {
     measurement.map_or(Cell::Blank, |entry| match entry.rate_per_rank() {
@@ -43,6 +45,12 @@ struct Column<'a> {
 }
 
 impl Column<'_> {
+    /// A failure is lower than any figure.
+    fn lowest_of(&self, ranks: &[Rank]) -> Cell {
+        let entries = ranks.iter().filter_map(|rank| self.alone.get(rank).copied());
+        cell(entries.min_by(|a, b| a.rate().unwrap_or(0.0).total_cmp(&b.rate().unwrap_or(0.0))))
+    }
+
     /// Blank unless all of its devices have the same rating.
     fn rated(&self) -> Cell {
         let expected = self.alone.values().map(|entry| entry.expected).all_equal_value();
@@ -55,22 +63,25 @@ fn by_rank(record: &Record, axis: Axis, columns: &[Column], unit: &str) -> Heatm
     let graph = record.graph();
     let order = graph.topology_order();
     let row = |name: String, cell: &dyn Fn(&Column) -> Cell| (name, columns.iter().map(cell).collect_vec());
-    let alone = order.iter().map(|rank| row(rank.to_string(), &|column| cell(column.alone.get(rank).copied())));
+    let block = order.len().div_ceil(MOST_RANK_ROWS).max(1);
+    let blocks = order.chunks(block).collect_vec();
+    let name = |ranks: &[Rank]| ranks[..1].iter().chain(ranks.last()).dedup().join("-");
+    let alone = blocks.iter().map(|ranks| row(name(ranks), &|column| column.lowest_of(ranks)));
     let all = [
         row("together".to_owned(), &|column| cell(column.together)),
         row("rated".to_owned(), &|column| column.rated()),
     ];
     let all = all.into_iter().filter(|(_, cells)| cells.iter().any(|cell| *cell != Cell::Blank));
     let (ticks, cells): (Vec<_>, Vec<_>) = alone.chain(all).unzip();
-    let mut levels = levels(&graph, &order);
-    if ticks.len() > order.len() {
-        let rest = Span { range: order.len()..ticks.len(), name: String::new() };
+    let mut levels = in_blocks(&levels(&graph, &order), block);
+    if ticks.len() > blocks.len() {
+        let rest = Span { range: blocks.len()..ticks.len(), name: String::new() };
         match levels.last_mut() {
             Some(outermost) => outermost.push(rest),
             None => levels.push(vec![rest]),
         }
     }
-    let rows = Axis { levels, ..Axis::new("Rank", ticks) };
+    let rows = Axis { levels, ..Axis::new(if block > 1 { "Ranks, by their lowest" } else { "Rank" }, ticks) };
     Heatmap { rows, columns: axis, cells: cells.concat(), scale: Scale::FromZero, unit: unit.to_owned() }
 }
 

@@ -12,6 +12,9 @@ use crate::stats::median;
 use crate::units::{Rank, figure};
 use crate::work::{GemmSpec, Layout};
 
+/// A longer table may be cut, so its slowest ranks come first.
+const MOST_RANKS_IN_ORDER: usize = 40;
+
 /// Only those that have rows.
 pub fn tables(record: &Record) -> Vec<Table> {
     let measured = [peaks(record), products(record), layouts(record), memory(record), ladder(record)];
@@ -32,6 +35,7 @@ fn by_rank(record: &Record, name: &str, title: &str, columns: Vec<(String, Vec<&
         id.map(|id| id.bus_id.map_or(id.host.clone(), |bus_id| bus_id.to_string())).unwrap_or_default()
     };
     table.rows = ranks.iter().map(|rank| vec![rank.to_string(), device(*rank)]).collect();
+    let mut least_shares = vec![1.0; ranks.len()];
     for (heading, entries) in columns {
         let rated = entries.iter().any(|entry| entry.expected.is_some());
         table
@@ -39,11 +43,18 @@ fn by_rank(record: &Record, name: &str, title: &str, columns: Vec<(String, Vec<&
             .extend([Some(heading.clone()), rated.then(|| format!("{heading} of rated"))].into_iter().flatten());
         let best = entries.into_iter().into_grouping_map_by(|entry| entry.ranks[0]);
         let best = best.max_by(|_, a, b| a.rate().unwrap_or(0.0).total_cmp(&b.rate().unwrap_or(0.0)));
-        for (rank, row) in ranks.iter().zip(&mut table.rows) {
+        let highest = best.values().filter_map(|entry| entry.rate()).reduce(f64::max);
+        for (rank, row, least_share) in itertools::izip!(&ranks, &mut table.rows, &mut least_shares) {
             let best = best.get(rank).copied();
+            let share = highest.map_or(1.0, |highest| best.and_then(Measurement::rate).unwrap_or(0.0) / highest);
+            *least_share = share.min(*least_share);
             row.push(result(best));
             row.extend(rated.then(|| percent(best.and_then(Measurement::share_of_expected))));
         }
+    }
+    if ranks.len() > MOST_RANKS_IN_ORDER {
+        let rows = least_shares.into_iter().zip(table.rows).sorted_by(|a, b| a.0.total_cmp(&b.0));
+        table.rows = rows.map(|(_, row)| row).collect();
     }
     table
 }

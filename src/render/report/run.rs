@@ -35,10 +35,10 @@ pub fn document<'a>(exhibit: &Exhibit, pictures: &'a [Picture]) -> Document<'a> 
     sections.push(Section { title: "Sign-off".to_owned(), blocks: vec![Block::Signatures(SIGNATURES)] });
     sections.retain(|section| !section.blocks.is_empty());
     let caution = match record.origin {
-        Origin::Measured => None,
-        Origin::Simulated => {
+        _ if record.is_simulated() => {
             Some("SIMULATED: these figures come from a model, and no hardware was measured.".to_owned())
         }
+        Origin::Measured | Origin::Simulated => None,
         Origin::Imported => {
             Some(format!("Imported from a log of {}: collbench measured nothing itself.", record.backend))
         }
