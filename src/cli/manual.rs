@@ -44,11 +44,11 @@ impl ManArgs {
     }
 }
 
-/// The generator files whatever follows the options under EXTRA.
+/// The generator files whatever follows the options under EXTRA, and would fill the examples into one paragraph.
 fn page(command: &clap::Command) -> Result<String> {
     let mut page = Vec::new();
     let is_top = command.has_subcommands();
     Man::new(if is_top { command.clone().after_help(EXAMPLES) } else { command.clone() }).render(&mut page)?;
-    let page = String::from_utf8(page)?.replace(".SH EXTRA", if is_top { ".SH EXAMPLES" } else { ".SH NOTES" });
+    let page = String::from_utf8(page)?.replace(".SH EXTRA", if is_top { ".SH EXAMPLES\n.nf" } else { ".SH NOTES" });
     Ok(format!("{page}.SH \"EXIT STATUS\"\n{EXIT_STATUS}\n"))
 }

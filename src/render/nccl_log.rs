@@ -23,7 +23,7 @@ pub fn log(record: &Record) -> String {
         let curves = curves.collect_vec();
         let Some(spec) = curves[0].points[0].collective else { continue };
         let _ = writeln!(text, "# Collective test starting: {}_perf", spec.op);
-        text.extend(record.sweep.as_ref().map(parameter_line));
+        text.extend(record.sweep.as_ref().map(|sweep| parameter_line(sweep, ranks.len())));
         text += "#\n# Using devices\n";
         for (member, device) in ranks.iter().map(|rank| &record.devices[*rank]).enumerate() {
             let address = device.id.bus_id.map_or("0000:00:00".to_owned(), |id| id.to_string().replace(".0", ""));
@@ -59,8 +59,9 @@ pub fn log(record: &Record) -> String {
     text
 }
 
-fn parameter_line(sweep: &SweepParameters) -> String {
+fn parameter_line(sweep: &SweepParameters, members: usize) -> String {
     let SweepParameters { ngpus, minbytes, maxbytes, stepbytes, stepfactor, warmup_iters, iters, check } = sweep;
+    let ngpus = members.min(*ngpus);
     let step = if *stepfactor > 1 { format!("{stepfactor}(factor)") } else { format!("{}(bytes)", stepbytes.0) };
     format!(
         "# nThread 1 nGpus {ngpus} minBytes {} maxBytes {} step: {step} warmup iters: {warmup_iters} iters: {iters} \

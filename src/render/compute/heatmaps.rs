@@ -13,7 +13,7 @@ use crate::render::figure::{Caption, Picture};
 use crate::render::heatmap::{Axis, Cell, Heatmap, Scale, Span, in_blocks};
 use crate::render::matrix::levels;
 use crate::render::table::why_unmeasured;
-use crate::units::Rank;
+use crate::units::{Rank, rank_list};
 use crate::work::{Epilogue, Layout, MemoryKernel};
 
 const GEMM_UNIT: &str = "TFLOP/s";
@@ -21,6 +21,7 @@ const GEMM_UNIT: &str = "TFLOP/s";
 const MOST_PRODUCTS: usize = 32;
 /// More ranks share rows, so that a slow card keeps its figure and its colour.
 const MOST_RANK_ROWS: usize = 32;
+const LONGEST_ROW_NAME: usize = 16;
 
 fn cell(measurement: Option<&Measurement>) -> Cell {
     measurement.map_or(Cell::Blank, |entry| match entry.rate_per_rank() {
@@ -65,7 +66,10 @@ fn by_rank(record: &Record, axis: Axis, columns: &[Column], unit: &str) -> Heatm
     let row = |name: String, cell: &dyn Fn(&Column) -> Cell| (name, columns.iter().map(cell).collect_vec());
     let block = order.len().div_ceil(MOST_RANK_ROWS).max(1);
     let blocks = order.chunks(block).collect_vec();
-    let name = |ranks: &[Rank]| ranks[..1].iter().chain(ranks.last()).dedup().join("-");
+    let name = |ranks: &[Rank]| match rank_list(ranks) {
+        list if list.len() <= LONGEST_ROW_NAME => list,
+        _ => format!("{} and {} more", ranks[0], ranks.len() - 1),
+    };
     let alone = blocks.iter().map(|ranks| row(name(ranks), &|column| column.lowest_of(ranks)));
     let all = [
         row("together".to_owned(), &|column| cell(column.together)),
