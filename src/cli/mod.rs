@@ -78,7 +78,7 @@ enum Command {
     Schema(schema::Args),
     /// Print shell completions
     Completions(manual::CompletionsArgs),
-    /// Print the man page
+    /// Print the man page, or write one for each command
     Man(manual::ManArgs),
 }
 

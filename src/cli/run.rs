@@ -59,6 +59,7 @@ pub struct RunArgs {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "nccl-tests' -z, -G, -m, -N, -p, -C and -R are taken with their default values only.")]
 pub struct SweepArgs {
     #[command(flatten)]
     sweep: SweepOptions,
@@ -94,7 +95,7 @@ struct JobArgs {
     out: Option<PathBuf>,
 
     /// The deadline of one step [default: 120]
-    #[arg(long, short_alias = 'T', value_name = "SECONDS", value_parser = parse_duration)]
+    #[arg(long, visible_short_alias = 'T', value_name = "SECONDS", value_parser = parse_duration)]
     timeout: Option<Duration>,
 
     /// Print the plan and its estimated time, and measure nothing

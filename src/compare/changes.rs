@@ -127,7 +127,9 @@ fn method_caveat(before: &Measurement, after: &Measurement) -> Option<String> {
     let differs = (&before.method, &before.workaround) != (&after.method, &after.workaround);
     let (first, later) =
         (differs && before.value.is_some() && after.value.is_some()).then(|| (describe(before), describe(after)))?;
-    (first != later).then(|| format!("The methods of {} differ: `{first}` against `{later}`.", after.suite))
+    // A log may not say how it measured.
+    (first != later && !first.is_empty() && !later.is_empty() || before.workaround != after.workaround)
+        .then(|| format!("The methods of {} differ: `{first}` against `{later}`.", after.suite))
 }
 
 fn judge(before: &Measurement, after: &Measurement) -> (Option<f64>, Effect) {

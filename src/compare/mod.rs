@@ -77,9 +77,9 @@ fn difference(first: &Record, Run { name, record }: &Run) -> Difference {
     match (first.is_simulated(), record.is_simulated()) {
         (true, true) => caveats.push("Both runs are SIMULATED.".to_owned()),
         (false, false) => {}
-        _ => caveats.push(format!(
-            "The first run is {} and this one is {}: a SIMULATED run says nothing about hardware.",
-            first.origin, record.origin
+        (is_first, _) => caveats.push(format!(
+            "Only {} is SIMULATED, and that says nothing about hardware.",
+            if is_first { "the first run" } else { "this run" }
         )),
     }
     if first.backend != record.backend {

@@ -24,8 +24,8 @@ impl Cell {
     fn parse(field: &str) -> Option<Self> {
         sheet::figure(field).map(Self::Figure).or_else(|| match field.to_lowercase().as_str() {
             "" | "-" | "--" | "–" | "—" | "x" | "nan" | "null" | "none" | "self" => Some(Self::Empty),
-            "n/a" | "na" | "#n/a" | "unsupported" => Some(Self::NoAccess),
-            "error" | "fail" | "timeout" | "wrong-data" => Some(Self::Failed),
+            "n/a" | "na" | "#n/a" | "unsupported" | "no p2p" => Some(Self::NoAccess),
+            "error" | "fail" | "timeout" | "wrong-data" | "wrong" | "hang" => Some(Self::Failed),
             _ => None,
         })
     }
@@ -111,7 +111,9 @@ pub fn read(text: &str) -> Result<Option<Log>> {
     // Only the rows' names or the diagonal tell a matrix that lost rows from a table of something else.
     let (height, across) = (body.len(), columns.len());
     let is_cut = (2..across).contains(&height) && has_blank_diagonal(&body, labelled);
-    if body.is_empty() || across < 2 || (height != across && !by_label && !is_cut) {
+    let is_other_table =
+        across < 4 && labelled && header.is_some() && !by_label && !has_blank_diagonal(&body, labelled);
+    if body.is_empty() || across < 2 || is_other_table || (height != across && !by_label && !is_cut) {
         ensure!(
             height < 3 || height + 1 != across,
             "it has {height} rows under {across} columns: if it is a matrix, a row is missing"
@@ -184,11 +186,15 @@ struct Matrix {
 
 impl Matrix {
     fn new(title: &str, labels: &[String]) -> Self {
-        let suite = match title {
-            _ if title.contains("latency") && !title.contains("bandwidth") => Suite::P2pLatency,
-            _ if title.contains("bidirectional") || title.contains("two-way") => Suite::P2pBidir,
-            _ => Suite::P2p,
-        };
+        // As in the corner of a run's own CSV file.
+        let named = title.split_once(" in ").and_then(|(name, _)| name.parse().ok());
+        let suite = named.filter(|suite| Suite::MATRICES.contains(suite) || *suite == Suite::Contention).unwrap_or(
+            match title {
+                _ if title.contains("latency") && !title.contains("bandwidth") => Suite::P2pLatency,
+                _ if title.contains("bidirectional") || title.contains("two-way") => Suite::P2pBidir,
+                _ => Suite::P2p,
+            },
+        );
         let scales = [("mb/s", 1e-3), ("mib/s", 1.048_576e-3), ("gib/s", 1.073_741_824), ("gbit/s", 0.125)];
         let scale = scales.into_iter().find(|(unit, _)| title.contains(unit)).map_or(1.0, |(_, scale)| scale);
         // Labels that number the GPUs from 0 are their ranks, in whatever order the columns are.
@@ -211,7 +217,9 @@ impl Matrix {
     }
 
     fn read_row(&mut self, source: usize, cells: &[&str], line: u64) -> Result<()> {
-        for column in (0..self.ranks.len()).filter(|column| *column != source) {
+        // The two halves of a collective's matrix are the same measurements.
+        let first = if matches!(self.series.suite, Suite::Pairs | Suite::PairsLatency) { source } else { 0 };
+        for column in (first..self.ranks.len()).filter(|column| *column != source) {
             let (pair, field) = ([self.ranks[source], self.ranks[column]], cells.get(column).copied().unwrap_or(""));
             match Cell::parse(field) {
                 Some(Cell::Figure(value)) => self.log.copy(&self.series, pair, value * self.scale),

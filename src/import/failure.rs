@@ -10,8 +10,10 @@ const WRONG_DATA: [&str; 5] = [
     "verification error",
     "data validation error",
 ];
-const HANG: [&str; 3] = ["test timeout", "watchdog caught", "gpu hang"];
-const ERROR: [&str; 25] = [
+/// The first of these and of the errors is from the log of `collbench sweep`.
+const HANG: [&str; 4] = ["fail  hang:", "test timeout", "watchdog caught", "gpu hang"];
+const ERROR: [&str; 26] = [
+    "fail  error:",
     "cuda failure",
     "hip failure",
     "nccl failure",
@@ -73,8 +75,10 @@ pub fn scan(text: &str, log: &mut Log, explained: bool) {
         log.wrong_data(Suite::Sweep, (0..log.gpus.len()).collect(), line.clone());
     } else if !hang.is_empty() {
         log.incident(IncidentKind::Hang, hang);
-    } else if !error.is_empty() && !only_the_consequence {
-        log.incident(IncidentKind::Error, error);
+    } else if !error.is_empty() {
+        if !only_the_consequence {
+            log.incident(IncidentKind::Error, error);
+        }
     } else if !stopped.is_empty() {
         log.missing.push(format!("{} was stopped before its end", log.tool));
         log.incident(IncidentKind::Interrupted, stopped);

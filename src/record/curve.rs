@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Measurement, Record, Suite, Unit};
-use crate::units::{Bytes, GIGA, MICROSECONDS_PER_SECOND, Rank};
+use crate::units::{Bytes, GIGA, MICROSECONDS_PER_SECOND, Rank, rank_list};
 
 /// What `sweep` was asked for, under nccl-tests' names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -48,28 +48,32 @@ impl Record {
             };
             match curves.iter_mut().rfind(|curve| is_like(curve.points[0])) {
                 Some(curve) => curve.points.push(point),
-                None => curves.push(Curve { name: name_of(point), points: vec![point] }),
+                None => curves.push(Curve { name: point.curve_name(), points: vec![point] }),
             }
         }
         curves.iter_mut().for_each(|curve| curve.points.sort_by_key(|point| point.bytes));
         let groups: Vec<&[Rank]> = curves.iter().map(|curve| &curve.points[0].ranks[..]).unique().collect();
+        for curve in curves.iter_mut().filter(|curve| groups.len() > 1 && curve.points[0].label.is_none()) {
+            curve.name = format!("ranks {}: {}", rank_list(&curve.points[0].ranks), curve.name);
+        }
         curves.sort_by_cached_key(|curve| groups.iter().position(|ranks| *ranks == curve.points[0].ranks));
         curves
     }
 }
 
-fn name_of(point: &Measurement) -> String {
-    let spec = point.collective.map(|spec| {
-        let redop = if spec.op.reduces() { format!(" {}", spec.redop) } else { String::new() };
-        let root = if spec.op.has_root() { format!(" root {}", spec.root) } else { String::new() };
-        let placement = spec.placement();
-        format!("{} {}{redop}{root}, {placement}", spec.op, spec.dtype.nccl_name())
-    });
-    let name = point.label.iter().cloned().chain(spec).join(": ");
-    if name.is_empty() { "sweep".to_owned() } else { name }
-}
-
 impl Measurement {
+    /// What it shares with a sweep's other sizes.
+    pub fn curve_name(&self) -> String {
+        let spec = self.collective.map(|spec| {
+            let redop = if spec.op.reduces() { format!(" {}", spec.redop) } else { String::new() };
+            let root = if spec.op.has_root() { format!(" root {}", spec.root) } else { String::new() };
+            let placement = spec.placement();
+            format!("{} {}{redop}{root}, {placement}", spec.op, spec.dtype.nccl_name())
+        });
+        let name = self.label.iter().cloned().chain(spec).join(": ");
+        if name.is_empty() { "sweep".to_owned() } else { name }
+    }
+
     /// The size over the time, in GB/s.
     pub fn algorithm_bandwidth(&self) -> Option<f64> {
         self.time_us.filter(|time| *time > 0.0).map(|time| self.bytes.as_f64() / time * MICROSECONDS_PER_SECOND / GIGA)

@@ -14,7 +14,7 @@ pub struct GemmResults<'a> {
     /// Tells apart imported variants, such as PyTorch with and without tuning.
     pub label: Option<&'a str>,
     pub alone: BTreeMap<Rank, &'a Measurement>,
-    /// All the cards of a host at once; of several hosts, the slowest.
+    /// All the cards of a host at once; of several hosts, the slowest that has a figure.
     pub together: Option<&'a Measurement>,
 }
 
@@ -67,6 +67,7 @@ impl Record {
 
     /// A suite's GEMMs by product. Where a rank has several results for one, the best stands.
     pub fn gemms(&self, suite: super::Suite) -> Vec<GemmResults<'_>> {
+        let rate = |together: &Measurement| together.rate_per_rank().unwrap_or(f64::INFINITY);
         let mut products = BTreeMap::new();
         for measurement in self.suite(suite) {
             let Some(spec) = measurement.gemm.as_deref() else { continue };
@@ -79,7 +80,7 @@ impl Record {
                 if measurement.rate() > best.rate() {
                     *best = measurement;
                 }
-            } else if results.together.is_none_or(|other| measurement.rate_per_rank() < other.rate_per_rank()) {
+            } else if results.together.is_none_or(|other| rate(measurement) < rate(other)) {
                 results.together = Some(measurement);
             }
         }

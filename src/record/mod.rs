@@ -14,6 +14,7 @@ mod workaround;
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -180,7 +181,7 @@ impl Record {
     }
 
     pub fn has_one_host(&self) -> bool {
-        itertools::Itertools::all_equal(&mut self.devices.iter().map(|device| &device.id.host))
+        self.devices.iter().map(|device| &device.id.host).all_equal()
     }
 
     pub fn graph(&self) -> Graph {
@@ -203,8 +204,7 @@ impl Record {
 
     /// What to call the machine in a title.
     pub fn machine_name(&self) -> String {
-        let mut hosts: Vec<&str> = self.devices.iter().map(|device| device.id.host.as_str()).collect();
-        hosts.dedup();
+        let hosts: Vec<&str> = self.devices.iter().map(|device| device.id.host.as_str()).unique().collect();
         self.topology.name.clone().unwrap_or_else(|| match hosts[..] {
             [] => "unknown machine".to_owned(),
             [host] => host.to_owned(),

@@ -38,7 +38,7 @@ impl<'a> Exhibit<'a> {
         if !record.topology.hosts.is_empty() {
             files.push(("topology.yaml".to_owned(), to_yaml(&record.topology).into_bytes()));
         }
-        let exact = self.matrices.iter().map(|matrix| matrix.table(|value| format!("{value:.4}"), ""));
+        let exact = self.matrices.iter().map(Matrix::exact_table);
         for mut table in exact.chain(self.tables.iter().cloned()) {
             if let Some(corner) = table.header.first_mut() {
                 corner.push_str(record.mark());

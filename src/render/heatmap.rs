@@ -42,10 +42,16 @@ pub struct Span {
     pub name: String,
 }
 
-/// The same runs where every `block` rows have become one.
+/// How many of `count` rows become one, to leave `most`. A power of two, so that blocks tend to end where hosts do.
+pub fn block_size(count: usize, most: usize) -> usize {
+    count.div_ceil(most).next_power_of_two()
+}
+
+/// The same runs where every `block` rows have become one, without the levels that would cut through a block.
 pub fn in_blocks(levels: &[Vec<Span>], block: usize) -> Vec<Vec<Span>> {
     let shrunk = |span: &Span| Span { range: span.range.start / block..span.range.end.div_ceil(block), ..span.clone() };
-    levels.iter().map(|spans| spans.iter().map(shrunk).collect()).collect()
+    let whole = levels.iter().filter(|spans| spans.iter().all(|span| span.range.start.is_multiple_of(block)));
+    whole.map(|spans| spans.iter().map(shrunk).collect()).collect()
 }
 
 #[derive(Clone, Debug, Default)]

@@ -4,7 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::figure::{Caption, Picture};
-use super::heatmap::{Axis, Cell, Heatmap, Scale, Span, in_blocks};
+use super::heatmap::{Axis, Cell, Heatmap, Scale, Span, block_size, in_blocks};
 use super::table::{Table, why_unmeasured};
 use crate::record::{Kind, Measurement, Record, Suite, Unit};
 use crate::topology::{Graph, Tier};
@@ -109,7 +109,7 @@ impl<'a> Matrix<'a> {
     }
 
     fn picture(&self, name: &str, title: &str, view: View, scale: Scale, unit: &str) -> Result<Picture> {
-        let block = self.order.len().div_ceil(MOST_ROWS_DRAWN);
+        let block = block_size(self.order.len(), MOST_ROWS_DRAWN);
         let blocks = self.order.chunks(block).collect_vec();
         let badness = |cell: &Cell| match cell {
             Cell::Blank => (0, 0.0),
@@ -152,13 +152,13 @@ impl<'a> Matrix<'a> {
         Picture::new(name, &caption, &heatmap)
     }
 
-    /// Sources as rows. `format` writes a value.
-    pub fn table(&self, format: impl Fn(f64) -> String, diagonal: &str) -> Table {
+    /// Sources as rows. `format` writes a value, and `blank` stands where there is no measurement.
+    fn table(&self, format: impl Fn(f64) -> String, blank: &str) -> Table {
         let corner = if self.has_direction() { "from\\to" } else { "rank" };
         let text = |from, to| match self.view(View::Value, from, to) {
             Cell::Value(value) => format(value),
-            Cell::Unmeasured(word) => word.to_owned(),
-            Cell::Blank => diagonal.to_owned(),
+            Cell::Unmeasured(word) if self.cell(from, to).is_some() => word.to_owned(),
+            _ => blank.to_owned(),
         };
         let row =
             |from: Rank| std::iter::once(from.to_string()).chain(self.order.iter().map(|to| text(from, *to))).collect();
@@ -169,6 +169,13 @@ impl<'a> Matrix<'a> {
             header: std::iter::once(corner.to_owned()).chain(self.order.iter().map(Rank::to_string)).collect(),
             rows: self.order.iter().map(|from| row(*from)).collect(),
         }
+    }
+
+    /// A CSV file has no title, so its corner says what it holds.
+    pub fn exact_table(&self) -> Table {
+        let mut table = self.table(|value| format!("{value:.4}"), "");
+        table.header[0] = format!("{} in {}: {}", self.suite, self.unit(), table.header[0]);
+        table
     }
 
     pub fn readable_table(&self) -> Table {
@@ -192,5 +199,7 @@ pub fn levels(graph: &Graph, order: &[Rank]) -> Vec<Vec<Span>> {
             None => levels.push((group.tier, vec![span])),
         }
     }
+    // A host that is only partly used can be smaller than a socket.
+    levels.sort_by_key(|(_, spans)| spans.iter().map(|span| span.range.len()).max());
     levels.into_iter().map(|(_, spans)| spans).filter(|spans| spans.len() <= MOST_SPANS).tail(MOST_LEVELS).collect()
 }

@@ -24,15 +24,16 @@ pub fn log(record: &Record) -> String {
         let Some(spec) = curves[0].points[0].collective else { continue };
         let _ = writeln!(text, "# Collective test starting: {}_perf", spec.op);
         text.extend(record.sweep.as_ref().map(|sweep| parameter_line(sweep, ranks.len())));
-        text += "#\n# Using devices\n";
+        let _ = writeln!(text, "#{}\n# Using devices", record.mark());
         for (member, device) in ranks.iter().map(|rank| &record.devices[*rank]).enumerate() {
+            let ordinal = record.devices[..device.rank].iter().filter(|other| other.id.host == device.id.host).count();
             let address = device.id.bus_id.map_or("0000:00:00".to_owned(), |id| id.to_string().replace(".0", ""));
             let (host, model) =
                 (printable(&device.id.host), printable(device.details.model.as_deref().unwrap_or("unknown")));
             let _ = writeln!(
                 text,
-                "#  Rank {member:2} Group  0 Pid {:6} on {host:>10} device {:2} [{address}] {model}",
-                0, device.rank
+                "#  Rank {member:2} Group  0 Pid {:6} on {host:>10} device {ordinal:2} [{address}] {model}",
+                0
             );
         }
         text += COLUMNS;

@@ -8,7 +8,7 @@ use super::figure::{Area, Caption, Drawn, Figure, GRID, INK, MARGIN, Picture, SE
 use super::table::{Table, why_unmeasured};
 use crate::record::{Curve, Measurement, Origin, Record};
 use crate::stats::quantile;
-use crate::units::{Bytes, figure};
+use crate::units::{Bytes, counted, figure};
 
 /// A fit that is further than this factor from some size says so.
 const POOR_FIT: f64 = 1.5;
@@ -61,7 +61,8 @@ pub fn tables(record: &Record) -> Vec<Table> {
 }
 
 pub fn picture(record: &Record) -> Result<Option<Picture>> {
-    let mut curves = record.curves();
+    let has_figures = |curve: &Curve| curve.points.iter().any(|point| point.bandwidth().is_some());
+    let (mut curves, failed): (Vec<_>, Vec<_>) = record.curves().into_iter().partition(has_figures);
     let total = curves.len();
     if total > MOST_LINES {
         curves.sort_by(|a, b| share_at_its_end(a).total_cmp(&share_at_its_end(b)));
@@ -74,9 +75,7 @@ pub fn picture(record: &Record) -> Result<Option<Picture>> {
             .filter_map(|point| Some((point.bytes.as_f64().max(1.0).log2(), point.bandwidth()?)))
             .collect_vec()
     };
-    let lines =
-        curves.iter().map(|curve| (printable(&curve.name), points(curve))).filter(|(_, points)| !points.is_empty());
-    let lines = lines.collect_vec();
+    let lines = curves.iter().map(|curve| (printable(&curve.name), points(curve))).collect_vec();
     if lines.is_empty() {
         return Ok(None);
     }
@@ -86,8 +85,16 @@ pub fn picture(record: &Record) -> Result<Option<Picture>> {
     let method = fit.map(|fit| format!("The first curve {fit}")).into_iter().chain(shown).join(" · ");
     let on_a_bus = |point: &&Measurement| point.value.is_some() && point.value == point.bandwidth();
     let quantity = if curves.iter().flat_map(|curve| &curve.points).any(on_a_bus) { "Bus" } else { "Algorithm" };
-    Picture::new("sweep", &Caption::of(record, "Bandwidth by message size", method), &Lines { lines, quantity })
-        .map(Some)
+    let mut caption = Caption::of(record, "Bandwidth by message size", method);
+    caption.lines.extend(failed.first().map(|first| {
+        format!(
+            "No figure ({}) in {}, such as {}",
+            why_unmeasured(first.points[0]),
+            counted(failed.len(), "curve"),
+            first.name
+        )
+    }));
+    Picture::new("sweep", &caption, &Lines { lines, quantity }).map(Some)
 }
 
 /// At its largest size, against what is expected where that is known. A failure there is the lowest.

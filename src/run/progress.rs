@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use crate::plan::SuitePlan;
 use crate::record::{Measurement, Suite};
 use crate::units::figure;
-use crate::work::CollectiveSpec;
 
 const BAR_WIDTH: usize = 24;
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
@@ -45,10 +44,8 @@ impl Progress {
     pub fn add(&mut self, measurements: &[Measurement]) {
         let is_told = self.tells_sizes;
         for point in measurements.iter().filter(|measurement| is_told && measurement.suite == Suite::Sweep) {
-            let result = point.value.map_or(point.status.to_string(), |value| format!("{} GB/s", figure(value)));
-            let placement = point.collective.map_or("", CollectiveSpec::placement);
-            let group = point.label.as_deref().unwrap_or_default();
-            self.say(format!("# {:>10}  {placement:<12} {result:>14}  {group}", point.bytes).trim_end());
+            let result = point.value.map_or(point.status.to_string(), |value| format!("{} GB/s busbw", figure(value)));
+            self.say(format_args!("# {:>10} {result:>20}  {}", point.bytes, point.curve_name()));
         }
         self.advance(measurements.len());
     }

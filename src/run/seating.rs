@@ -77,10 +77,9 @@ impl Seating<'_> {
         if !self.crew.is_one_process()
             && settings.ranks.is_some_and(|ranks| record.devices.is_empty() || ranks != self.crew.size())
         {
-            return Err(anyhow!(
-                "under a launcher each process drives one GPU, and its -n sets the ranks; drop -g and -t"
-            )
-            .into());
+            return Err(
+                anyhow!("under a launcher each process drives one GPU, and its -n sets the ranks; drop -g").into()
+            );
         }
 
         if let (BackendKind::Sim, Some(machine)) = (settings.backend, &given) {

@@ -133,7 +133,7 @@ fn runs_by_different_methods_say_so() {
     scratch.run("p2p --backend sim -g 2 --size 64K --out small");
     assert!(scratch.run("compare large small").exits(3).stdout.contains("methods differ"));
     scratch.derive("large", "real", |results| results["origin"] = json!("measured"));
-    assert!(scratch.run("compare large real").exits(0).stdout.contains("is simulated and this one is measured"));
+    assert!(scratch.run("compare large real").exits(0).stdout.contains("Only the first run is SIMULATED"));
 }
 
 #[test]

@@ -34,12 +34,25 @@ fn every_format_gives_a_run_that_opens_again() {
 #[test]
 fn a_runs_own_csv_imports_with_the_same_cells() {
     let scratch = Scratch::default();
-    let run = scratch.run("p2p --backend sim -g 4 --out run --json").exits(0).json();
-    let imported = scratch.run("import run/csv/p2p.csv --json").exits(0).json();
-    for cell in measurements(&run, "p2p") {
-        let twin = measurements(&imported, "p2p").into_iter().find(|twin| twin["ranks"] == cell["ranks"]).unwrap();
-        assert!((twin["value"].as_f64().unwrap() - cell["value"].as_f64().unwrap()).abs() < 0.01);
+    let suites = ["p2p", "p2p-latency", "p2p-bidir", "pairs", "pairs-latency"];
+    let run = scratch.run(&format!("{} --backend sim -g 4 --out run --json", suites.join(" "))).exits(0).json();
+    for suite in suites {
+        let imported = scratch.run(&format!("import run/csv/{suite}.csv --json")).exits(0).json();
+        for cell in measurements(&run, suite) {
+            let twin = measurements(&imported, suite).into_iter().find(|twin| twin["ranks"] == cell["ranks"]).unwrap();
+            assert!((twin["value"].as_f64().unwrap() - cell["value"].as_f64().unwrap()).abs() < 0.01);
+            assert_eq!(twin["unit"], cell["unit"]);
+        }
     }
+}
+
+#[test]
+fn a_sampled_matrix_lacks_cells_and_not_peer_access_and_a_small_table_is_no_matrix() {
+    let scratch = Scratch::default();
+    scratch.run("p2p --backend sim -g 8 --matrix sampled --out run").exits(0);
+    assert!(alarms(&scratch.run("import run/csv/p2p.csv --json").exits(3).json()).is_empty());
+    scratch.run("sweep all_reduce --backend sim -b 1M -e 64M -f 4 --out sweep").exits(0);
+    scratch.run("import sweep/csv/sweep-fit.csv").refused("no known format");
 }
 
 #[test]

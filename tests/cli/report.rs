@@ -273,5 +273,6 @@ fn a_list_that_is_too_long_to_draw_starts_with_its_worst_row() {
         let table = scratch.read(&format!("run/csv/{suite}.csv"));
         let worst: Vec<&str> = table.lines().nth(1).unwrap().split(',').collect();
         assert!(worst[0] == "46" && scratch.read(&format!("run/plots/{suite}.svg")).contains(worst[2]), "{table}");
+        assert!(worst[1].ends_with("on node2"), "{table}");
     }
 }

@@ -104,6 +104,10 @@ fn groups_that_ran_at_once_get_a_whole_table_each_and_the_slow_one_is_drawn() {
     let log = scratch.run(&format!("{sweep} --fault slow:45:up:0.3")).exits(1).stdout;
     assert_eq!((log.matches("Collective test starting").count(), rows(&log).len()), (12, 12 * 3), "{log}");
     assert!(!log.contains("N/A") && scratch.read("run/plots/sweep.svg").contains("switch 0000:c1:00.0 on node2"));
+
+    scratch.write("log", log);
+    assert!(scratch.run("import log --out again").stdout.contains("node0 and 2 more"));
+    assert!(scratch.read("again/csv/sweep.csv").contains("ranks 44-47: all_reduce"));
 }
 
 #[test]
@@ -143,8 +147,19 @@ fn a_sweep_of_one_rank_says_so() {
 fn each_size_is_told_as_it_ends_and_omissions_are_listed() {
     let arguments = "sweep all_reduce --backend host -b 1K -e 2K -f 2 -n 1 -o all";
     let outcome = Outcome::of(&mut Scratch::default().mpirun(2, arguments)).exits(0);
-    assert_eq!(outcome.stderr.matches("2 KiB  in place").count(), 4, "{}", outcome.stderr);
+    assert_eq!(outcome.stderr.matches("busbw  all_reduce float max, in place").count(), 2, "{}", outcome.stderr);
     assert!(
         outcome.stdout.contains("nGpus 1 ") && outcome.stdout.contains("Skipped part of the sweep: MPI has no avg")
     );
+}
+
+#[test]
+fn a_failed_sweeps_log_imports_with_the_same_failure() {
+    for (fault, kind) in [("error", "error"), ("hang", "hang"), ("corrupt", "wrong-data")] {
+        let scratch = Scratch::default();
+        let sweep = format!("sweep all_reduce --backend sim --tier socket --fault {fault}:9 --out run");
+        scratch.write("log", scratch.run(&sweep).exits(1).stdout);
+        assert_eq!(findings(&scratch.run("import log --json").exits(1).json(), kind).len(), 1, "{fault}");
+        assert!(scratch.read("run/plots/sweep.svg").contains("such as socket 1"), "{fault}");
+    }
 }

@@ -10,7 +10,7 @@ use super::{memory_results, ratings};
 use crate::catalog::BASIS;
 use crate::record::{Kind, Measurement, Record, Suite};
 use crate::render::figure::{Caption, Picture};
-use crate::render::heatmap::{Axis, Cell, Heatmap, Scale, Span, in_blocks};
+use crate::render::heatmap::{Axis, Cell, Heatmap, Scale, Span, block_size, in_blocks};
 use crate::render::matrix::levels;
 use crate::render::table::why_unmeasured;
 use crate::units::{Rank, rank_list};
@@ -64,7 +64,7 @@ fn by_rank(record: &Record, axis: Axis, columns: &[Column], unit: &str) -> Heatm
     let graph = record.graph();
     let order = graph.topology_order();
     let row = |name: String, cell: &dyn Fn(&Column) -> Cell| (name, columns.iter().map(cell).collect_vec());
-    let block = order.len().div_ceil(MOST_RANK_ROWS).max(1);
+    let block = block_size(order.len(), MOST_RANK_ROWS);
     let blocks = order.chunks(block).collect_vec();
     let name = |ranks: &[Rank]| match rank_list(ranks) {
         list if list.len() <= LONGEST_ROW_NAME => list,

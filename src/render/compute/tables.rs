@@ -9,6 +9,7 @@ use crate::catalog::{BASIS, Rating};
 use crate::record::{Measurement, Record, Suite};
 use crate::render::table::{Table, number, result};
 use crate::stats::median;
+use crate::topology::DeviceId;
 use crate::units::{Rank, figure};
 use crate::work::{GemmSpec, Layout};
 
@@ -30,9 +31,11 @@ fn by_rank(record: &Record, name: &str, title: &str, columns: Vec<(String, Vec<&
     let mut table = Table::new(name, title, &["rank", "device"]);
     let ranks: Vec<Rank> =
         columns.iter().flat_map(|column| &column.1).map(|entry| entry.ranks[0]).sorted().dedup().collect();
-    let device = |rank: Rank| {
-        let id = record.devices.get(rank).map(|device| &device.id);
-        id.map(|id| id.bus_id.map_or(id.host.clone(), |bus_id| bus_id.to_string())).unwrap_or_default()
+    let one_host = record.has_one_host();
+    let device = |rank: Rank| match &record.devices[rank].id {
+        DeviceId { host, bus_id: None } => host.clone(),
+        DeviceId { bus_id: Some(bus_id), .. } if one_host => bus_id.to_string(),
+        DeviceId { host, bus_id: Some(bus_id) } => format!("{bus_id} on {host}"),
     };
     table.rows = ranks.iter().map(|rank| vec![rank.to_string(), device(*rank)]).collect();
     let mut least_shares = vec![1.0; ranks.len()];
@@ -55,6 +58,7 @@ fn by_rank(record: &Record, name: &str, title: &str, columns: Vec<(String, Vec<&
     if ranks.len() > MOST_RANKS_IN_ORDER {
         let rows = least_shares.into_iter().zip(table.rows).sorted_by(|a, b| a.0.total_cmp(&b.0));
         table.rows = rows.map(|(_, row)| row).collect();
+        table.title += ", slowest first";
     }
     table
 }

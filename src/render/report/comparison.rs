@@ -9,7 +9,7 @@ use super::document::{Block, Document, MOST_ROWS, Section};
 use crate::compare::{Change, Comparison, Difference, Effect, Member, Setting};
 use crate::record::{Record, Suite, Verdict};
 use crate::render::figure::{Caption, Picture, printable};
-use crate::render::heatmap::{Axis, Cell, Heatmap, Scale};
+use crate::render::heatmap::{Axis, Cell, Heatmap, Scale, block_size};
 use crate::render::matrix::MOST_ROWS_DRAWN;
 use crate::render::table::Table;
 use crate::units::{Rank, figure};
@@ -184,7 +184,7 @@ fn heatmaps(
     simulated: bool,
 ) -> Result<Vec<Picture>> {
     let order = first.graph().topology_order();
-    let blocks = order.chunks(order.len().div_ceil(MOST_ROWS_DRAWN).max(1)).collect_vec();
+    let blocks = order.chunks(block_size(order.len(), MOST_ROWS_DRAWN)).collect_vec();
     let ticks = blocks.iter().map(|ranks| ranks[0].to_string()).collect_vec();
     let suites = Suite::MATRICES.into_iter().filter(|suite| later.ratios.iter().any(|(of, ..)| of == suite));
     let picture = |(position, suite): (usize, Suite)| {
