@@ -1,6 +1,6 @@
 //! A plain matrix of one-way copies, with sources as rows. Its title, header and row labels are all optional.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
@@ -74,20 +74,30 @@ fn rows(lines: &[Line]) -> Vec<Row<'_>> {
     rows.filter(|row| !row.fields.iter().all(|field| field.starts_with("---") || field.starts_with(":--"))).collect()
 }
 
-/// Drops a last column that holds words and no figure. The last column of a matrix has figures.
-fn drop_remarks(rows: &mut [Row]) {
+/// The last column of a matrix has figures. One of words is the rows' labels, which move to the front, or remarks,
+/// which are dropped.
+fn clear_last_column(rows: &mut [Row]) {
     let width = rows.iter().filter(|row| row.holds_cells()).map(|row| row.fields.len()).max().unwrap_or(0);
     let widest = rows.iter().filter(|row| row.holds_cells() && row.fields.len() == width && width > 3);
-    let last: Vec<Option<Cell>> = widest.map(|row| Cell::parse(row.fields[width - 1])).collect();
-    if !last.is_empty() && last.iter().all(Option::is_none) {
-        rows.iter_mut().for_each(|row| row.fields.truncate(width - 1));
+    let last = widest.map(|row| row.fields[width - 1]).collect_vec();
+    if last.is_empty() || last.iter().any(|field| Cell::parse(field).is_some()) {
+        return;
+    }
+    let is_header_of_them = |row: &Row| {
+        let labels: HashSet<String> = row.fields.iter().take(width - 1).map(|label| identity(label)).collect();
+        last.iter().all_unique() && last.iter().all(|field| labels.contains(&identity(field)))
+    };
+    let are_labels = rows.iter().find(|row| row.fields.len() + 1 >= width).is_some_and(is_header_of_them)
+        && rows.iter().filter(|row| row.holds_cells()).all(|row| Cell::parse(row.fields[0]).is_some());
+    for row in rows.iter_mut().filter(|row| row.fields.len() >= width) {
+        if are_labels { row.fields.rotate_right(1) } else { row.fields.truncate(width - 1) }
     }
 }
 
 pub fn read(text: &str) -> Result<Option<Log>> {
     let Ok(lines) = sheet::lines(text) else { return Ok(None) };
     let mut rows = rows(&lines);
-    drop_remarks(&mut rows);
+    clear_last_column(&mut rows);
     let width = rows.iter().filter(|row| row.holds_cells()).map(|row| row.fields.len()).max().unwrap_or(0);
     let Some(first) = rows.iter().position(|row| row.holds_cells() && row.fields.len() + 1 >= width) else {
         return Ok(None);
@@ -153,8 +163,11 @@ pub fn read(text: &str) -> Result<Option<Log>> {
 /// Whether each row is empty or 0 at its own column, and nowhere else.
 fn has_blank_diagonal(body: &[&Row], labelled: bool) -> bool {
     let is_blank = |field: &&str| matches!(Cell::parse(field), Some(Cell::Empty | Cell::Figure(0.0)));
-    let blanks = |row: &Row| row.fields[usize::from(labelled)..].iter().positions(is_blank).collect_vec();
-    body.iter().enumerate().all(|(position, row)| blanks(row) == [position])
+    body.iter().enumerate().all(|(position, row)| {
+        // The last row has lost its empty last field.
+        let cells = row.fields[usize::from(labelled)..].iter().pad_using(position + 1, |_| &"");
+        cells.positions(is_blank).eq([position])
+    })
 }
 
 fn has_labels(body: &[&Row], width: usize) -> bool {

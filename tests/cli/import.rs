@@ -47,6 +47,24 @@ fn a_runs_own_csv_imports_with_the_same_cells() {
 }
 
 #[test]
+fn rows_are_placed_by_labels_at_their_end_or_by_their_blank_diagonal() {
+    let labels_last = "GPU2,GPU1,GPU0,\n50.2,50.1,,GPU0\n51.2,,51.0,GPU1\n,52.1,52.0,GPU2\n";
+    let other_names = ",GPU0,GPU1,GPU2\nleft,,50.1,50.2\nmiddle,51.0,,51.2\nright,52.0,52.1,\n";
+    for matrix in [labels_last, other_names] {
+        let scratch = Scratch::default();
+        scratch.write("m.csv", matrix);
+        let results = scratch.run("import m.csv --json").exits(0).json();
+        assert_eq!(measurements(&results, "p2p").len(), 6, "{matrix}");
+        for cell in measurements(&results, "p2p") {
+            assert_eq!(
+                format!("{:.1}", cell["value"].as_f64().unwrap()),
+                format!("5{}.{}", cell["ranks"][0], cell["ranks"][1])
+            );
+        }
+    }
+}
+
+#[test]
 fn a_sampled_matrix_lacks_cells_and_not_peer_access_and_a_small_table_is_no_matrix() {
     let scratch = Scratch::default();
     scratch.run("p2p --backend sim -g 8 --matrix sampled --out run").exits(0);
