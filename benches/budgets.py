@@ -99,8 +99,9 @@ def main() -> int:
     options = parser.parse_args()
     binary = options.binary.resolve()
     simulated = [run(binary, "--backend", "sim").seconds for _ in range(5)]
-    outcomes = [within("simulated 16 cards, report included", simulated, 2, "s"), *large_matrix(binary)]
-    return 0 if all(outcomes + main_job(binary, options.rounds)) else 1
+    outcomes = [within("simulated 16 cards, report included", simulated, 2, "s"), *main_job(binary, options.rounds)]
+    # Last, since it leaves this process larger than a rank.
+    return 0 if all(outcomes + large_matrix(binary)) else 1
 
 
 if __name__ == "__main__":

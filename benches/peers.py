@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import csv
+import ctypes
 import json
 import os
 import re
@@ -24,6 +25,7 @@ from turns import Match, output, results
 LARGE = 4 << 20
 GPU_LARGE = 256 << 20
 TWO_RANKS = ["mpirun", "-n", "2"]
+PR_SET_THP_DISABLE = 41
 
 
 def median_value(suite: str, *command: object) -> float:
@@ -127,9 +129,13 @@ def is_found(program: str) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path, help="collbench, such as target/release/collbench")
-    parser.add_argument("--rounds", type=int, default=9)
+    # A virtual machine can flip between two speeds from run to run, and the median of a few ratios flips with it.
+    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--no-huge-pages", action="store_true", help="deny both sides transparent huge pages")
     parser.add_argument("--only", default="", help="a pattern that a match's name must contain")
     options = parser.parse_args()
+    if options.no_huge_pages and ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) != 0:
+        parser.error("this kernel cannot turn huge pages off for a process")
     os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
     binary = options.binary.resolve()
     plan = json.loads(output(binary, "p2p", "--dry-run", "--json"))
