@@ -1,7 +1,6 @@
 //! Arguments and wiring. Each command has a file with its `Args` and an `execute`.
 
 mod baseline;
-
 mod compare;
 mod conclude;
 mod criteria;

@@ -51,6 +51,11 @@ fn best_time(point: &Measurement) -> Option<f64> {
     Some(point.samples_us.iter().map(|sample| f64::from(*sample)).fold(time, f64::min))
 }
 
+/// For each value, the extreme of those that came before it.
+fn running(values: impl Iterator<Item = f64>, start: f64, extreme: fn(f64, f64) -> f64) -> Vec<f64> {
+    values.scan(start, |so_far, value| Some(std::mem::replace(so_far, extreme(*so_far, value)))).collect()
+}
+
 /// The points that dip, each with the bandwidth that it should at least have reached.
 fn dips(record: &Record) -> Vec<(&Measurement, f64)> {
     let mut dips = Vec::new();
@@ -58,17 +63,19 @@ fn dips(record: &Record) -> Vec<(&Measurement, f64)> {
         let timed = |point: &&Measurement| Some((point.algorithm_bandwidth()?, point.time_us?, best_time(point)?));
         let (points, figures): (Vec<&Measurement>, Vec<_>) =
             curve.points.iter().filter_map(|point| Some((*point, timed(point)?))).unzip();
-        let highest =
-            |figures: &[(f64, f64, f64)]| figures.iter().map(|(bandwidth, ..)| *bandwidth).fold(0.0, f64::max);
-        let quickest_after =
-            |index: usize| figures[index + 1..].iter().map(|(_, time, _)| *time).fold(f64::INFINITY, f64::min);
-        let lags = |index: usize| figures.get(index).is_some_and(|(.., best)| *best > LAG * quickest_after(index));
+        let (bandwidths, times) = (figures.iter().map(|figures| figures.0), figures.iter().map(|figures| figures.1));
+        let highest_before = running(bandwidths.clone(), 0.0, f64::max);
+        let mut highest_after = running(bandwidths.rev(), 0.0, f64::max);
+        let mut quickest_after = running(times.rev(), f64::INFINITY, f64::min);
+        highest_after.reverse();
+        quickest_after.reverse();
+        let lags = |index: usize| figures.get(index).is_some_and(|(.., best)| *best > LAG * quickest_after[index]);
         for (index, &(bandwidth, time, best)) in figures.iter().enumerate() {
-            let around = highest(&figures[..index]).min(highest(&figures[index + 1..]));
+            let around = highest_before[index].min(highest_after[index]);
             if bandwidth * time / best < DIP * around {
                 dips.push((points[index], around));
             } else if index > 0 && lags(index) && (lags(index - 1) || lags(index + 1)) {
-                dips.push((points[index], bandwidth * time / quickest_after(index)));
+                dips.push((points[index], bandwidth * time / quickest_after[index]));
             }
         }
     }

@@ -74,10 +74,14 @@ fn rows(lines: &[Line]) -> Vec<Row<'_>> {
     rows.filter(|row| !row.fields.iter().all(|field| field.starts_with("---") || field.starts_with(":--"))).collect()
 }
 
+fn width_of(rows: &[Row]) -> usize {
+    rows.iter().filter(|row| row.holds_cells()).map(|row| row.fields.len()).max().unwrap_or(0)
+}
+
 /// The last column of a matrix has figures. One of words is the rows' labels, which move to the front, or remarks,
 /// which are dropped.
 fn clear_last_column(rows: &mut [Row]) {
-    let width = rows.iter().filter(|row| row.holds_cells()).map(|row| row.fields.len()).max().unwrap_or(0);
+    let width = width_of(rows);
     let widest = rows.iter().filter(|row| row.holds_cells() && row.fields.len() == width && width > 3);
     let last = widest.map(|row| row.fields[width - 1]).collect_vec();
     if last.is_empty() || last.iter().any(|field| Cell::parse(field).is_some()) {
@@ -98,7 +102,7 @@ pub fn read(text: &str) -> Result<Option<Log>> {
     let Ok(lines) = sheet::lines(text) else { return Ok(None) };
     let mut rows = rows(&lines);
     clear_last_column(&mut rows);
-    let width = rows.iter().filter(|row| row.holds_cells()).map(|row| row.fields.len()).max().unwrap_or(0);
+    let width = width_of(&rows);
     let Some(first) = rows.iter().position(|row| row.holds_cells() && row.fields.len() + 1 >= width) else {
         return Ok(None);
     };

@@ -8,12 +8,10 @@ use itertools::Itertools;
 
 use super::bars::{Bar, Bars};
 use super::figure::{Caption, Picture};
-use super::table::{Table, number, result, why_unmeasured};
+use super::table::{MOST_ROWS_SHOWN, Table, number, result, why_unmeasured};
 use crate::record::{Measurement, Record, Suite};
 use crate::units::rank_list;
 
-/// A picture of more rows shows those that fall furthest short.
-const MOST_ROWS_DRAWN: usize = 40;
 const LONGEST_RANK_LIST: usize = 32;
 
 /// A row for each group, rank or probe, and a column for each size or direction.
@@ -79,7 +77,7 @@ impl<'a> Listing<'a> {
             rows.sort_by_key(Row::size);
         }
         // A list that will be cut starts with the worst row of each size, widest first, and then the worst of the rest.
-        if rows.len() > MOST_ROWS_DRAWN {
+        if rows.len() > MOST_ROWS_SHOWN {
             rows.sort_by(|a, b| a.share().total_cmp(&b.share()));
             let mut sizes = HashSet::new();
             rows.sort_by_cached_key(|row| Reverse(sizes.insert(row.size()).then(|| row.size())));
@@ -113,7 +111,7 @@ impl<'a> Listing<'a> {
 
     pub fn picture(&self) -> Result<Picture> {
         let bar = |cell: &Measurement| Bar { value: cell.value.ok_or(why_unmeasured(cell)), expected: cell.expected };
-        let rows = self.rows.iter().take(MOST_ROWS_DRAWN).map(|row| {
+        let rows = self.rows.iter().take(MOST_ROWS_SHOWN).map(|row| {
             let name =
                 if self.suite == Suite::HostCopy { row.name.clone() } else { format!("{}  [{}]", row.name, row.ranks) };
             (name, row.cells.iter().map(|cell| cell.map(bar)).collect())
@@ -127,9 +125,9 @@ impl<'a> Listing<'a> {
             _ => String::new(),
         };
         let mut caption = Caption::of(self.record, self.suite.title(), method);
-        if self.rows.len() > MOST_ROWS_DRAWN {
+        if self.rows.len() > MOST_ROWS_SHOWN {
             caption.lines.push(format!(
-                "{MOST_ROWS_DRAWN} of {}: the lowest of each size, then the lowest of the rest",
+                "{MOST_ROWS_SHOWN} of {}: the lowest of each size, then the lowest of the rest",
                 self.rows.len()
             ));
         }

@@ -1,5 +1,6 @@
 //! A sweep in nccl-tests' columns.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 
 use itertools::Itertools;
@@ -38,9 +39,10 @@ pub fn log(record: &Record) -> String {
         }
         text += COLUMNS;
         let points = || curves.iter().flat_map(|curve| &curve.points);
+        let by_work: HashMap<_, _> = points().rev().map(|point| ((point.collective, point.bytes), *point)).collect();
         for point in points().filter(|point| point.collective.is_some_and(|spec| !spec.in_place)) {
             let twin = point.collective.map(|spec| CollectiveSpec { in_place: true, ..spec });
-            text += &row(point, points().find(|other| other.bytes == point.bytes && other.collective == twin).copied());
+            text += &row(point, by_work.get(&(twin, point.bytes)).copied());
         }
         let wrong = points().filter(|point| point.status == Status::WrongData).count();
         let failed = wrong > 0 || !record.missing.is_empty() || points().any(|point| point.status != Status::Ok);

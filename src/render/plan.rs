@@ -7,6 +7,7 @@ use crate::plan::{Plan, SuitePlan};
 use crate::record::Record;
 
 fn total_seconds(plan: &Plan) -> f64 {
+    // The `sum` of nothing is -0.
     plan.suites.iter().map(SuitePlan::estimated_seconds).fold(0.0, |sum, seconds| sum + seconds)
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::matrix::Matrix;
-use super::table::{Table, number};
+use super::table::{MOST_ROWS_SHOWN, Table, number};
 use super::{Exhibit, nccl_log};
 use crate::record::{Finding, Origin, Suite, Verdict};
 use crate::stats::median;
@@ -14,7 +14,6 @@ use crate::stats::median;
 const WIDTH: usize = 110;
 /// What is larger than this is left to the run folder.
 const MOST_RANKS_SHOWN: usize = 32;
-const MOST_ROWS_SHOWN: usize = 40;
 const MOST_EVIDENCE_SHOWN: usize = 8;
 
 pub fn summary(exhibit: &Exhibit, folder: Option<&Path>) -> String {

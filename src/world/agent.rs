@@ -8,10 +8,9 @@ use crate::stats::usual;
 use crate::telemetry::Sampler;
 use crate::topology::pci::ids;
 use crate::topology::source::Reading;
-use crate::topology::{self};
 use crate::units::Rank;
 use crate::work::Fault;
-use crate::{os, platform};
+use crate::{os, platform, topology};
 
 pub struct Agent {
     rank: Rank,

@@ -7,14 +7,11 @@ use itertools::Itertools;
 use super::{memory_results, percent, ratings};
 use crate::catalog::{BASIS, Rating};
 use crate::record::{Measurement, Record, Suite};
-use crate::render::table::{Table, number, result};
+use crate::render::table::{MOST_ROWS_SHOWN, Table, number, result};
 use crate::stats::median;
 use crate::topology::DeviceId;
 use crate::units::{Rank, figure};
 use crate::work::{GemmSpec, Layout};
-
-/// A longer table may be cut, so its slowest ranks come first.
-const MOST_RANKS_IN_ORDER: usize = 40;
 
 /// Only those that have rows.
 pub fn tables(record: &Record) -> Vec<Table> {
@@ -55,7 +52,7 @@ fn by_rank(record: &Record, name: &str, title: &str, columns: Vec<(String, Vec<&
             row.extend(rated.then(|| percent(best.and_then(Measurement::share_of_expected))));
         }
     }
-    if ranks.len() > MOST_RANKS_IN_ORDER {
+    if ranks.len() > MOST_ROWS_SHOWN {
         let rows = least_shares.into_iter().zip(table.rows).sorted_by(|a, b| a.0.total_cmp(&b.0));
         table.rows = rows.map(|(_, row)| row).collect();
         table.title += ", slowest first";

@@ -27,8 +27,7 @@ pub use yaml_writer::to_yaml;
 use self::files::Files;
 use super::Machine;
 use super::pci::Inventory;
-use crate::text;
-use crate::text::pattern;
+use crate::text::{self, pattern};
 
 pub const BUILT_IN: [(&str, &str); 4] = [
     ("r9600d-16", include_str!("../../../topologies/r9600d-16.yaml")),
