@@ -58,6 +58,13 @@ const Cases cases{
          for (int solution = 0; solution < 24; solution++)
              CHECK(solution == 16 || gemm.time(16) <= 0.8 * gemm.time(solution));
      }},
+    {"the trace has each solution's first launch", nullptr,
+     [] {
+         const Trace trace;
+         const Gemm gemm(kTransposed);
+         for (const int solution : {2, 0, 2}) gemm.time(solution);
+         CHECK(trace.lines("solution") == "solution card=15 number=2\nsolution card=15 number=0\n");
+     }},
     {"a type can lack solutions", nullptr,
      [] {
          configure("NO_GEMM", "fp8,int8");

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <sstream>
 
 namespace {
 
@@ -31,15 +32,20 @@ int exit_status(pid_t child) {
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
+std::string contents(FILE* file) {
+    std::string text;
+    rewind(file);
+    for (int letter; (letter = fgetc(file)) != EOF;) text += char(letter);
+    return text;
+}
+
 bool passes(const Case& test) {
     FILE* errors = tmpfile();
     const int status = exit_status(start_process([&] {
         dup2(fileno(errors), STDERR_FILENO);
         test.body();
     }));
-    std::string printed;
-    rewind(errors);
-    for (int letter; (letter = fgetc(errors)) != EOF;) printed += char(letter);
+    const std::string printed = contents(errors);
     fclose(errors);
     const bool passed = test.violation ? status == kViolationExit && printed.find(test.violation) != std::string::npos
                                        : status == 0 && printed.empty();
@@ -69,6 +75,16 @@ void in_processes(int count, const std::function<void(int)>& body) {
         if (const int status = exit_status(child); status != 0 && (worst == 0 || worst == kViolationExit))
             worst = status;
     if (worst != 0) _exit(worst);
+}
+
+Trace::Trace() { configure("TRACE", ("/proc/self/fd/" + std::to_string(fileno(file))).c_str()); }
+
+std::string Trace::lines(const std::string& event) const {
+    std::istringstream all(contents(file));
+    std::string chosen;
+    for (std::string line; getline(all, line);)
+        if (line.rfind(event, 0) == 0) chosen += line + '\n';
+    return chosen;
 }
 
 Buffer::Buffer(const Ints& values) : bytes(values.size() * sizeof(int)) {

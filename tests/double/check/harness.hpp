@@ -1,5 +1,6 @@
 // The self-test's frame. Each case runs in a process of its own, since settings and verdicts are a process's.
 #pragma once
+#include <cstdio>
 #include <functional>
 #include <string>
 #include <vector>
@@ -26,6 +27,15 @@ struct Cases {
 void configure(const char* name, const char* value);
 // Runs `body` in `count` new processes, and ends this one if any of them fails. Call it before making a stream.
 void in_processes(int count, const std::function<void(int)>& body);
+
+// Turns the trace on, for this process and those that it starts.
+struct Trace {
+    Trace();
+    // The lines that begin with `event`.
+    std::string lines(const std::string& event) const;
+
+    FILE* file = tmpfile();
+};
 
 using Ints = std::vector<int>;
 

@@ -64,6 +64,14 @@ const Cases behaviour{
          CHECK(close_to(device.time([&] { OK(copy(near, far, device)); }), 2 + 2));
          CHECK(close_to(device.time([&] { OK(copy(far, near, device)); }), 2 + 8));
      }},
+    {"the trace has the free memory and the copies to the host", nullptr,
+     [] {
+         const Trace trace;
+         configure("MEMORY", "100");
+         const Device device(0);
+         Buffer({1, 2}).read();
+         CHECK(trace.lines("") == "free card=15 bytes=92\nto-host card=15 bytes=8\nfree card=15 bytes=100\n");
+     }},
     {"peer access can be one-way", nullptr,
      [] {
          configure("NO_PEER", "15>14");

@@ -1,4 +1,8 @@
 // Collectives between processes. Rank r has ordinal r, which is card 15 - r.
+#include <unistd.h>
+
+#include <thread>
+
 #include "check/harness.hpp"
 
 namespace rccl_cases {
@@ -73,6 +77,23 @@ const Cases cases{
              CHECK(error == (rank.index == 1 ? 2 : 0));
              OK(ncclCommAbort(rank.comm) || rank.wait());
          });
+     }},
+    {"the trace has each rank's communicator", nullptr,
+     [] {
+         const Trace trace;
+         on_ranks([](const Rank& rank) { OK(ncclCommDestroy(rank.comm)); });
+         for (const std::string card : {"13", "14", "15"})
+             CHECK(trace.lines("communicator card=" + card) == "communicator card=" + card + " size=3\n");
+     }},
+    {"a communicator that still waits for its ranks is no leak", nullptr,
+     [] {
+         static void* comm = &comm;
+         std::thread([] {
+             UniqueId id;
+             OK(hipSetDevice(0) || ncclGetUniqueId(&id) || ncclCommInitRankConfig(&comm, 2, id, 0, nullptr));
+         }).detach();
+         while (__atomic_load_n(&comm, __ATOMIC_ACQUIRE) == &comm) usleep(1000);
+         CHECK(comm == nullptr);
      }},
     {"two ranks cannot share a card", nullptr,
      [] {

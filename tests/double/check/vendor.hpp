@@ -51,6 +51,7 @@ int hiprtcDestroyProgram(void**);
 
 int ncclGetUniqueId(UniqueId*);
 int ncclCommInitRank(void**, int, UniqueId, int);
+int ncclCommInitRankConfig(void**, int, UniqueId, int, const void*);
 int ncclCommGetAsyncError(void*, int*);
 int ncclCommDestroy(void*);
 int ncclCommAbort(void*);

@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "core/hip_statuses.hpp"
+#include "core/trace.hpp"
 
 namespace fake {
 namespace {
@@ -61,6 +62,12 @@ void list(const std::shared_ptr<Allocation>& allocation) {
     allocations[allocation->base] = allocation;
 }
 
+void unlist(const Allocation& allocation) {
+    retire(allocation.handle);
+    const std::lock_guard lock(memory_mutex);
+    allocations.erase(allocation.base);
+}
+
 void map_into_arena(Allocation& allocation) {
     const std::lock_guard lock(memory_mutex);
     const size_t bytes = file_bytes(allocation.bytes);
@@ -100,13 +107,13 @@ bool Allocation::padding_intact() const {
 
 char* allocate(Card card, size_t bytes) {
     if (bytes == 0) return nullptr;
-    if (bytes > (card == kHost ? kArenaBytes : machine().memory_bytes - bytes_in_use(card)))
-        throw Failure{hip::kOutOfMemory};
+    if (bytes > (card == kHost ? kArenaBytes : free_bytes(card))) throw Failure{hip::kOutOfMemory};
     const auto allocation = describe_memory(card == kHost ? Origin::Pinned : Origin::Device, card, bytes);
     allocation->file = std::make_unique<SharedFile>(file_bytes(bytes));
     map_into_arena(*allocation);
     memset(allocation->base + bytes, kPadding, round_up(bytes, kAlignment) - bytes);
     list(allocation);
+    if (card != kHost) trace_free_bytes(card);
     return allocation->base;
 }
 
@@ -141,18 +148,19 @@ void release(const void* base, Origin origin) {
     constexpr long kListAndThisCall = 2;
     require(allocation.use_count() == kListAndThisCall, "unfinished work still uses the memory");
     if (allocation->file) unmap(*allocation);
-    retire(allocation->handle);
-    const std::lock_guard lock(memory_mutex);
-    allocations.erase(allocation->base);
+    unlist(*allocation);
+    if (origin == Origin::Device) trace_free_bytes(allocation->card);
 }
 
-size_t bytes_in_use(Card card) {
+size_t free_bytes(Card card) {
     const std::lock_guard lock(memory_mutex);
     size_t total = 0;
     for (const auto& [base, allocation] : allocations)
         if (allocation->origin == Origin::Device && allocation->card == card) total += allocation->bytes;
-    return total;
+    return machine().memory_bytes - total;
 }
+
+void trace_free_bytes(Card card) { trace("free", card, "bytes", free_bytes(card)); }
 
 Span locate(const void* pointer, size_t bytes) {
     if (bytes == 0) return {};

@@ -40,7 +40,8 @@ void register_memory(void* base, size_t bytes);
 // The allocation that starts at `base`.
 std::shared_ptr<Allocation> allocation_at(const void* base, Origin origin);
 void release(const void* base, Origin origin);
-size_t bytes_in_use(Card card);
+size_t free_bytes(Card card);
+void trace_free_bytes(Card card);
 
 // A range that is in bounds.
 Span locate(const void* pointer, size_t bytes);

@@ -37,8 +37,26 @@ public:
         return facts;
     }
 
+    Micros duration(Card card, size_t threads) const {
+        return latency() + (threads == 1 && elements_ != SIZE_MAX ? dependent_load_time(card) : streaming_time(card));
+    }
+
+private:
+    struct Buffer {
+        Parameter parameter;
+        Span span;
+    };
+
+    // The walk may wrap round, so the buffer's size does not cap the count.
+    Micros dependent_load_time(Card card) const {
+        constexpr double kLocalFraction = 0.1;
+        for (const Buffer& buffer : buffers_)
+            if (buffer.parameter.role == Parameter::kInput && buffer.span.card() != card) return elements_ * latency();
+        return elements_ * latency() * kLocalFraction;
+    }
+
     // The card's own memory and its links work at the same time.
-    Micros duration(Card card) const {
+    Micros streaming_time(Card card) const {
         Micros local = 0, remote = 0;
         for (const Buffer& buffer : buffers_) {
             const Card other = buffer.span.card();
@@ -47,14 +65,8 @@ public:
             else if (buffer.parameter.role == Parameter::kInput) remote += transfer_time(other, card, bytes);
             else remote += transfer_time(card, other, bytes);
         }
-        return latency() + std::max(local, remote);
+        return std::max(local, remote);
     }
-
-private:
-    struct Buffer {
-        Parameter parameter;
-        Span span;
-    };
 
     void add(const Parameter& parameter, const void* given) {
         const bool is_pointer = parameter.role == Parameter::kInput || parameter.role == Parameter::kOutput;

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "core/stream.hpp"
+#include "core/trace.hpp"
 #include "hip/status.hpp"
 
 namespace fake::hip {
@@ -30,6 +31,7 @@ void copy(void* destination, const void* source, size_t bytes, int kind, Handle 
     const Mark done =
         stream->submit({latency() + transfer_time(from.card(), to.card(), bytes),
                         [to, from] { memcpy(to.data, from.data, to.bytes); }, inject({bytes, far_card(to, from)}), to});
+    if (from.card() != kHost && to.card() == kHost) trace("to-host", from.card(), "bytes", bytes);
     // A copy to or from pageable memory is synchronous, whatever its name.
     if (wait || !to.allocation || !from.allocation) stream->synchronize(done);
 }

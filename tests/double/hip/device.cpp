@@ -90,7 +90,7 @@ int hipGetDevicePropertiesR0600(char* properties, int ordinal) {
 int hipMemGetInfo(size_t* free, size_t* total) {
     return call(__func__, [&] {
         out(total) = machine().memory_bytes;
-        out(free) = machine().memory_bytes - bytes_in_use(current_card());
+        out(free) = free_bytes(current_card());
     });
 }
 

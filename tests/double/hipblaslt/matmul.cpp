@@ -1,5 +1,8 @@
 // The heuristic, and the GEMM call itself.
+#include <set>
+
 #include "core/stream.hpp"
+#include "core/trace.hpp"
 #include "hipblaslt/multiply.hpp"
 
 namespace fake::blaslt {
@@ -42,6 +45,13 @@ int chosen_solution(const Problem& problem, const Algorithm* algorithm) {
     return algorithm->solution;
 }
 
+bool is_first_launch(Card card, uint64_t family, int solution) {
+    static std::mutex mutex;
+    static auto& launched = *new std::set<std::tuple<Card, uint64_t, int>>;
+    const std::lock_guard lock(mutex);
+    return launched.emplace(card, family, solution).second;
+}
+
 }  // namespace
 
 extern "C" {
@@ -79,6 +89,8 @@ int hipblasLtMatmul(Handle library, Handle description, const void* alpha, const
                                 bias(problem),
                                 reach_own(workspace, workspace_bytes)};
         const Fault fault = inject({operands.d.bytes, kHost, "", solution});
+        if (is_first_launch(stream->card, problem.family(), solution))
+            trace("solution", stream->card, "number", solution);
         stream->submit({problem.duration(solution, stream->card),
                         [=] { multiply(problem, operands, fault.effect == Effect::Corrupt); }, fault});
     });

@@ -22,6 +22,19 @@ using size_t = decltype(sizeof 0);
 // Each loaded module is a private copy that runs one launch at a time, so plain variables will do.
 static fake::Extent threadIdx, blockIdx, blockDim, gridDim;
 
+// Threads run in turn, so plain code is atomic within a launch.
+inline unsigned long long atomicAdd(unsigned long long* address, unsigned long long value) {
+    const unsigned long long old = *address;
+    *address = old + value;
+    return old;
+}
+
+inline unsigned long long atomicMin(unsigned long long* address, unsigned long long value) {
+    const unsigned long long old = *address;
+    if (value < old) *address = value;
+    return old;
+}
+
 namespace fake {
 
 template <class T>

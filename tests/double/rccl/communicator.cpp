@@ -1,5 +1,7 @@
 #include "rccl/communicator.hpp"
 
+#include "core/trace.hpp"
+
 namespace fake::rccl {
 
 Communicator::Communicator(const FileAddress& board_file, int size, int rank) : size(size), rank(rank) {
@@ -26,9 +28,17 @@ bool Communicator::shares_a_card() const {
     return false;
 }
 
+int Communicator::connect() {
+    if (shares_a_card()) return kInvalidUsage;
+    trace("communicator", card, "size", size);
+    trace_free_bytes(card);
+    return 0;
+}
+
 int Communicator::state() {
     if (board->joined < size) return kInProgress;
-    return shares_a_card() ? kInvalidUsage : async_error_.load();
+    std::call_once(connected_, [&] { async_error_ = connect(); });
+    return async_error_;
 }
 
 int Communicator::await_ranks() {

@@ -40,7 +40,10 @@ public:
 private:
     void stall(int error);
     bool shares_a_card() const;
+    // Finishes the set-up once every rank has joined, and returns its status.
+    int connect();
 
+    std::once_flag connected_;
     std::atomic<int> async_error_{0};
     std::atomic<bool> aborted_{false};
     uint64_t barriers_ = 0;

@@ -45,14 +45,21 @@ FileAddress new_board() {
 
 void join(Handle* handle, int size, const UniqueId& id, int rank, bool blocking) {
     const auto comm = std::make_shared<Communicator>(id.board, size, rank);
-    out(handle) = publish(comm);
+    // A caller that is still blocked has no handle to destroy, so it leaks none.
+    out(handle) = blocking ? nullptr : publish(comm);
     if (!blocking) throw Failure{kInProgress};
     at_group_end([comm, handle] {
-        if (const int error = comm->await_ranks()) {
-            retire(*handle);
-            *handle = nullptr;
-            throw Failure{error};
-        }
+        if (const int error = comm->await_ranks()) throw Failure{error};
+        *handle = publish(comm);
+    });
+}
+
+int ending_call(const char* name, Handle handle, void (Communicator::*end)()) {
+    return call(name, [&] {
+        const auto comm = find<Communicator>(handle);
+        ((*comm).*end)();
+        retire(handle);
+        trace_free_bytes(comm->card);
     });
 }
 
@@ -81,19 +88,9 @@ int ncclCommInitRankConfig(Handle* comm, int size, UniqueId id, int rank, const 
     });
 }
 
-int ncclCommDestroy(Handle comm) {
-    return call(__func__, [&] {
-        find<Communicator>(comm)->await_work();
-        retire(comm);
-    });
-}
+int ncclCommDestroy(Handle comm) { return ending_call(__func__, comm, &Communicator::await_work); }
 
-int ncclCommAbort(Handle comm) {
-    return call(__func__, [&] {
-        find<Communicator>(comm)->abort();
-        retire(comm);
-    });
-}
+int ncclCommAbort(Handle comm) { return ending_call(__func__, comm, &Communicator::abort); }
 
 int ncclCommGetAsyncError(Handle comm, int* error) {
     return call(__func__, [&] {
