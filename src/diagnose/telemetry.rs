@@ -10,7 +10,7 @@ use crate::units::figure;
 
 /// A link takes a moment to speed up when work starts, so a card's is slow only for much of its busy time.
 const SLOW_SHARE_OF_BUSY_TIME: f64 = 0.5;
-const SHORTEST_BUSY_SECONDS: f64 = 1.0;
+const MIN_BUSY_SECONDS: f64 = 1.0;
 /// Below this share of its siblings' clock, a card is being held back.
 const SLOW_CLOCK_SHARE: f64 = 0.8;
 /// A sound link corrects an error now and then.
@@ -110,7 +110,7 @@ impl Subject<'_> {
 
     fn retrained(&self, earlier: &[Finding]) -> Option<Finding> {
         let lasts = |episodes: &&Episodes| {
-            let shortest = SHORTEST_BUSY_SECONDS.max(SLOW_SHARE_OF_BUSY_TIME * self.trace.busy_seconds);
+            let shortest = MIN_BUSY_SECONDS.max(SLOW_SHARE_OF_BUSY_TIME * self.trace.busy_seconds);
             self.kind() == PartKind::Switch || episodes.seconds >= shortest
         };
         let narrow = self.episodes(Condition::NarrowLink);
@@ -119,11 +119,14 @@ impl Subject<'_> {
         let lost_lanes = narrow.is_some() || self.part.is_some_and(|part| after.is_narrower_than(part.link));
         let severity = if lost_lanes { Severity::Fail } else { Severity::Warn };
         let is_known = |finding: &Finding| finding.kind == Kind::LinkDegraded && finding.links == [self.link()];
-        if after.width == before.width && earlier.iter().any(is_known) {
+        let began_asleep = self.trace.first.conditions.contains(&Condition::Asleep);
+        if (after.width == before.width || began_asleep) && earlier.iter().any(is_known) {
             return None;
         }
         let verb = if after.is_below(before) { "retrained to" } else { "ran at" };
-        let load = if episodes.first.is_busy() { " under load" } else { "" };
+        // A card's link is called slow only under load.
+        let under_load = episodes.first.is_busy() || (narrow.is_none() && self.kind() == PartKind::Gpu);
+        let load = if under_load { " under load" } else { "" };
         let mut evidence = vec![
             self.when(episodes),
             format!("It was {before} at the start, and {} at the end", self.trace.latest.link),
@@ -160,7 +163,7 @@ impl Subject<'_> {
     }
 
     fn busy_clock(&self) -> Option<f64> {
-        self.trace.mean_busy_clock().filter(|_| self.trace.busy_seconds >= SHORTEST_BUSY_SECONDS)
+        self.trace.mean_busy_clock().filter(|_| self.trace.clock_seconds() >= MIN_BUSY_SECONDS)
     }
 
     fn throttled(&self, all: &[Self]) -> Option<Finding> {
@@ -204,7 +207,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::record::telemetry::{Batch, Change, Sample};
+    use crate::record::telemetry::{Batch, Change, LoadTotals, Sample};
     use crate::topology::PcieLink;
 
     /// Ten busy seconds on four cards, of which the first is in the odd state for `seconds`.
@@ -216,7 +219,7 @@ mod tests {
             Change {
                 time,
                 bus_id: gpus[card].part.bus_id,
-                sample: Sample { link, values, conditions: conditions.into() },
+                sample: Sample { link, values, conditions: conditions.into(), ..Sample::default() },
             }
         };
         let mut changes = (0..4).map(|card| change(0.0, card, 2000, PcieLink::new(5, 16), &[])).collect_vec();
@@ -237,5 +240,43 @@ mod tests {
     fn a_clock_far_below_its_siblings_is_throttling() {
         assert_eq!(summaries(9.0, 1850, PcieLink::new(5, 16), &[]), [""; 0]);
         assert_eq!(summaries(9.0, 1200, PcieLink::new(5, 16), &[]), ["GPU 0000:03:00.0 was throttled"]);
+    }
+
+    /// A run of four idle-looking cards whose busy sensors are stuck. Each computes for 5 s and copies for 5 s, but for
+    /// the first, whose totals are given.
+    fn summaries_of_a_run(first: LoadTotals) -> Vec<String> {
+        let machine = crate::topology::load(Some("r9600d-4")).unwrap();
+        let cards = machine.gpus().iter().map(|gpu| gpu.part.bus_id).collect_vec();
+        let values = BTreeMap::from([(Sensor::Busy, 100), (Sensor::Clock, 500)]);
+        let sample = Sample { link: PcieLink::new(1, 16), values, ignore_busy: true, ..Sample::default() };
+        let changes = cards.iter().map(|&bus_id| Change { time: 0.0, bus_id, sample: sample.clone() }).collect();
+        let mut loads = cards.iter().map(|&bus_id| LoadTotals { bus_id, ..sound_load() }).collect_vec();
+        loads[0] = LoadTotals { bus_id: cards[0], ..first };
+        let mut telemetry = Telemetry::default();
+        telemetry.absorb(&Batch { host: "r9600d-4".into(), until: 100.0, changes, loads, ..Batch::default() });
+        findings(&telemetry, &machine, &[], &[]).into_iter().map(|finding| finding.summary).collect()
+    }
+
+    fn sound_load() -> LoadTotals {
+        LoadTotals { seconds: 10.0, clock_seconds: 5.0, cycles: 5.0 * 2000.0, ..LoadTotals::default() }
+    }
+
+    #[test]
+    fn a_run_compares_clocks_only_while_computing() {
+        assert_eq!(summaries_of_a_run(LoadTotals { seconds: 90.0, ..sound_load() }), [""; 0]);
+        assert_eq!(summaries_of_a_run(LoadTotals { clock_seconds: 0.5, cycles: 300.0, ..sound_load() }), [""; 0]);
+        let slow = LoadTotals { cycles: 5.0 * 1200.0, ..sound_load() };
+        assert_eq!(summaries_of_a_run(slow), ["GPU 0000:03:00.0 was throttled"]);
+    }
+
+    #[test]
+    fn a_run_holds_a_slow_link_against_the_time_under_load() {
+        let slow_for = |seconds| {
+            let first = Sample { link: PcieLink::new(3, 16), ignore_busy: true, ..Sample::default() };
+            let slow_link = Some(Episodes { count: 1, seconds, first_time: 1.0, first });
+            summaries_of_a_run(LoadTotals { slow_link, ..sound_load() })
+        };
+        assert_eq!(slow_for(2.0), [""; 0]);
+        assert_eq!(slow_for(8.0), ["The link above GPU 0000:03:00.0 ran at gen3 x16 under load"]);
     }
 }

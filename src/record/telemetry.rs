@@ -10,10 +10,18 @@ use crate::topology::{BusId, PcieLink};
 
 /// A card that is this busy has no reason to save power.
 pub const BUSY_PERCENT: u8 = 50;
-const MOST_POINTS: usize = 256;
+/// An idle card whose busy sensor is stuck keeps its clock up and is reported to draw 90 W, where caps start at 150 W.
+const MIN_LOADED_SHARE_OF_POWER_CAP: f64 = 0.75;
+const MAX_POINTS: usize = 256;
 
 /// Seconds since 1970.
 pub type Time = f64;
+
+/// Whether a card draws so much of its power cap that it must be working. Both are in one unit.
+pub fn power_shows_load(power: Option<u64>, cap: Option<u64>) -> bool {
+    let (Some(power), Some(cap @ 1..)) = (power, cap) else { return false };
+    power as f64 >= MIN_LOADED_SHARE_OF_POWER_CAP * cap as f64
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "kebab-case")]
@@ -61,6 +69,15 @@ pub enum Condition {
     /// The power supply or the board has asked the card to slow down.
     Braked,
     AtPowerCap,
+    /// In runtime suspend, so that its sensors and its link are not read.
+    Asleep,
+}
+
+impl Condition {
+    /// Whether a sound machine is never in this condition.
+    pub fn is_alarming(self) -> bool {
+        !matches!(self, Self::AtPowerCap | Self::Asleep)
+    }
 }
 
 /// The state of a GPU or a switch, and of the link above it.
@@ -72,6 +89,9 @@ pub struct Sample {
     pub values: BTreeMap<Sensor, u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+    /// The busy sensor is no evidence of load: it may be stuck, or a run says itself when its cards work.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_busy: bool,
 }
 
 impl Sample {
@@ -79,8 +99,14 @@ impl Sample {
         self.values.get(&sensor).copied()
     }
 
+    /// Whether the busy sensor shows the card under load.
     pub fn is_busy(&self) -> bool {
-        self.get(Sensor::Busy) >= Some(BUSY_PERCENT.into())
+        !self.ignore_busy && self.get(Sensor::Busy) >= Some(BUSY_PERCENT.into())
+    }
+
+    /// Whether the part was lost or asleep, and so gave no readings.
+    pub fn is_unreachable(&self) -> bool {
+        self.conditions.iter().any(|condition| matches!(condition, Condition::OffTheBus | Condition::Asleep))
     }
 
     /// By how much each error counter has risen. One that fell was reset.
@@ -98,6 +124,20 @@ pub struct Change {
     pub sample: Sample,
 }
 
+/// The sums of a card's readings while a run had it under load.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LoadTotals {
+    pub bus_id: BusId,
+    pub seconds: f64,
+    /// The part of `seconds` in which it computed and its clock was read.
+    pub clock_seconds: f64,
+    /// The clock's integral over `clock_seconds`, in MHz·s.
+    pub cycles: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slow_link: Option<Episodes>,
+}
+
 /// What changed on one host since its last batch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Batch {
@@ -106,6 +146,9 @@ pub struct Batch {
     pub since: Time,
     pub until: Time,
     pub changes: Vec<Change>,
+    /// Since the last batch that had any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loads: Vec<LoadTotals>,
     /// The tail of the kernel's log, where something went wrong and it could be read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kernel_log: Vec<String>,
@@ -127,8 +170,12 @@ pub struct Trace {
     pub first: Sample,
     pub latest: Sample,
     pub until: Time,
+    /// The time under load of any kind.
     pub busy_seconds: f64,
-    /// The clock's integral over the busy time, in MHz·s.
+    /// The part of the busy time in which the clock counts, which leaves out a run's transfers. If absent, all of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock_seconds: Option<f64>,
+    /// The clock's integral over that time, in MHz·s.
     pub busy_cycles: f64,
     pub new_errors: BTreeMap<Sensor, u64>,
     pub episodes: BTreeMap<Condition, Episodes>,
@@ -144,6 +191,13 @@ pub struct Episodes {
     pub first: Sample,
 }
 
+impl Episodes {
+    /// Empty totals, for a condition that was first seen in this sample.
+    pub fn starting(time: Time, sample: &Sample) -> Self {
+        Self { count: 0, seconds: 0.0, first_time: time, first: sample.clone() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Point {
     pub time: Time,
@@ -151,7 +205,7 @@ pub struct Point {
     pub clock: Option<u64>,
     pub power: Option<u64>,
     pub temperature: Option<u64>,
-    /// Whether the part was in any condition but its power cap.
+    /// Whether the part was in a condition that a sound machine is never in.
     pub alarming: bool,
 }
 
@@ -177,6 +231,9 @@ impl Telemetry {
         }
         for trace in self.parts.iter_mut().filter(|trace| trace.host == batch.host) {
             trace.advance(batch.since, batch.until);
+            if let Some(totals) = batch.loads.iter().find(|totals| totals.bus_id == trace.bus_id) {
+                trace.add_load(totals);
+            }
         }
         if !batch.kernel_log.is_empty() {
             self.kernel_logs.insert(batch.host.clone(), batch.kernel_log.clone());
@@ -186,7 +243,24 @@ impl Telemetry {
 
 impl Trace {
     pub fn mean_busy_clock(&self) -> Option<f64> {
-        (self.busy_cycles > 0.0).then(|| self.busy_cycles / self.busy_seconds)
+        (self.busy_cycles > 0.0).then(|| self.busy_cycles / self.clock_seconds())
+    }
+
+    /// The time over which the mean clock is taken.
+    pub fn clock_seconds(&self) -> f64 {
+        self.clock_seconds.unwrap_or(self.busy_seconds)
+    }
+
+    fn add_load(&mut self, totals: &LoadTotals) {
+        self.clock_seconds = Some(self.clock_seconds() + totals.clock_seconds);
+        self.busy_seconds += totals.seconds;
+        self.busy_cycles += totals.cycles;
+        if let Some(new) = &totals.slow_link {
+            let none_yet = || Episodes::starting(new.first_time, &new.first);
+            let episodes = self.episodes.entry(Condition::SlowLink).or_insert_with(none_yet);
+            episodes.count = episodes.count.saturating_add(new.count);
+            episodes.seconds += new.seconds;
+        }
     }
 
     /// Credits the time up to `until` to the latest sample.
@@ -194,8 +268,10 @@ impl Trace {
         let seconds = (until - self.until.max(since)).max(0.0);
         self.until = self.until.max(until);
         if self.latest.is_busy() {
-            self.busy_seconds += seconds;
-            self.busy_cycles += seconds * self.latest.get(Sensor::Clock).unwrap_or(0) as f64;
+            let clock = self.latest.get(Sensor::Clock);
+            let clock_seconds = if clock.is_some() { seconds } else { 0.0 };
+            let cycles = seconds * clock.unwrap_or(0) as f64;
+            self.add_load(&LoadTotals { bus_id: self.bus_id, seconds, clock_seconds, cycles, slow_link: None });
         }
         for condition in &self.latest.conditions {
             self.episodes.entry(*condition).and_modify(|episodes| episodes.seconds += seconds);
@@ -208,24 +284,23 @@ impl Trace {
             *total = total.saturating_add(count);
         }
         for condition in sample.conditions.iter().filter(|condition| !self.latest.conditions.contains(condition)) {
-            let none_yet = || Episodes { count: 0, seconds: 0.0, first_time: *time, first: sample.clone() };
-            self.episodes.entry(*condition).or_insert_with(none_yet).count += 1;
+            self.episodes.entry(*condition).or_insert_with(|| Episodes::starting(*time, sample)).count += 1;
         }
         self.latest = sample.clone();
-        if self.points.len() >= MOST_POINTS {
+        if self.points.len() >= MAX_POINTS {
             self.thin();
         }
         let gone = sample.conditions.contains(&Condition::OffTheBus);
         let [clock, power, temperature] =
             [Sensor::Clock, Sensor::Power, Sensor::Temperature].map(|sensor| sample.get(sensor).filter(|_| !gone));
         let link = if gone { PcieLink::default() } else { sample.link };
-        let alarming = sample.conditions.iter().any(|condition| *condition != Condition::AtPowerCap);
+        let alarming = sample.conditions.iter().any(|condition| condition.is_alarming());
         self.points.push(Point { time: *time, link, clock, power, temperature, alarming });
     }
 
     /// Keeps, of each equal stretch of time, the first point that is alarming and the last of all.
     fn thin(&mut self) {
-        const STRETCHES: f64 = (MOST_POINTS / 4) as f64;
+        const STRETCHES: f64 = (MAX_POINTS / 4) as f64;
         self.points.sort_by(|a, b| a.time.total_cmp(&b.time));
         let (start, end) = (self.points[0].time, self.points[self.points.len() - 1].time);
         // A power of two, so that the stretches of one thinning are whole parts of the next one's.
@@ -256,7 +331,7 @@ mod tests {
             telemetry.absorb(&batch(0.0, second as f64, second, conditions));
         }
         let trace = &telemetry.parts[0];
-        assert!(trace.points.len() <= MOST_POINTS);
+        assert!(trace.points.len() <= MAX_POINTS);
         assert!(trace.points.iter().any(|point| point.alarming && point.time == 4321.0));
         assert!(trace.points.windows(2).all(|pair| pair[1].time - pair[0].time < 86_400.0 / 20.0));
         assert_eq!(trace.episodes[&Condition::NarrowLink].seconds, 1.0);
@@ -270,5 +345,18 @@ mod tests {
         telemetry.absorb(&batch(900.0, 900.0, 0, &[]));
         let trace = &telemetry.parts[0];
         assert_eq!((trace.episodes[&Condition::TooHot].seconds, trace.new_errors.len()), (1.0, 0));
+    }
+
+    #[test]
+    fn stored_journals_and_records_without_load_totals_go_by_the_busy_sensor() {
+        let change = r#"{"time":0,"bus_id":"0000:03:00.0","link":"gen5 x16","values":{"busy":100,"clock":1800}}"#;
+        let batch = format!(r#"{{"host":"a","since":0,"until":4,"changes":[{change}]}}"#);
+        let mut telemetry = Telemetry::default();
+        telemetry.absorb(&serde_json::from_str(&batch).unwrap());
+        let mut stored = serde_json::to_value(&telemetry.parts[0]).unwrap();
+        stored.as_object_mut().unwrap().remove("clock_seconds");
+        for trace in [&telemetry.parts[0], &serde_json::from_value(stored).unwrap()] {
+            assert_eq!((trace.busy_seconds, trace.clock_seconds(), trace.mean_busy_clock()), (4.0, 4.0, Some(1800.0)));
+        }
     }
 }

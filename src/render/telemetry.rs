@@ -35,11 +35,17 @@ pub fn line(change: &Change, before: Option<&Sample>) -> String {
         now.values.iter().filter(|(sensor, value)| before.get(**sensor) != Some(**value)).map(|(sensor, value)| {
             format!("{sensor} {}{value} {}", from(before.get(*sensor).map(|old| old.to_string())), sensor.unit())
         });
+    let mut unread =
+        before.values.keys().filter(|sensor| now.get(**sensor).is_none()).map(ToString::to_string).collect_vec();
+    if now.link.is_unknown() && !before.link.is_unknown() {
+        unread.push("link".to_owned());
+    }
+    let unread = (!unread.is_empty() && !now.is_unreachable()).then(|| format!("cannot read {}", unread.join(" or ")));
     let began = now.conditions.iter().filter(|state| !before.conditions.contains(state)).map(ToString::to_string);
     let ended = before.conditions.iter().filter(|state| !now.conditions.contains(state));
     let ended = ended.map(|state| format!("no longer {state}"));
     let time = jiff::Timestamp::from_millisecond((change.time * 1000.0) as i64).unwrap_or_default();
-    format!("{time:.3} {} {}", change.bus_id, began.chain(ended).chain(link).chain(values).join(", "))
+    format!("{time:.3} {} {}", change.bus_id, began.chain(ended).chain(link).chain(values).chain(unread).join(", "))
 }
 
 /// The parts that `findings` blame are in colour. There is no picture where no sensor was read.

@@ -1,10 +1,15 @@
 //! Watches clocks, power, temperature, links and error counters, through sysfs and NVML.
 
 mod kernel_log;
+mod load;
 mod nvml;
 mod probe;
 mod sampler;
+#[cfg(test)]
+mod tests;
 mod watcher;
 
+#[allow(unused_imports)]
+pub use load::Load;
 pub use sampler::{Assignment, Sampler};
 pub use watcher::{Watcher, is_anomaly};

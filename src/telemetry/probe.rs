@@ -1,7 +1,7 @@
 //! Reads one GPU or switch from sysfs.
 
-use crate::record::telemetry::{Condition, Sample, Sensor};
-use crate::topology::pci::Hop;
+use crate::record::telemetry::{Condition, Sample, Sensor, power_shows_load};
+use crate::topology::pci::{Hop, Inventory};
 use crate::topology::source::files::Files;
 use crate::topology::source::sysfs;
 use crate::topology::{BusId, PartKind, PcieLink};
@@ -16,6 +16,7 @@ const MICRO: u64 = 1_000_000;
 pub struct Probe {
     pub bus_id: BusId,
     is_switch: bool,
+    busy_sensor_sticks: bool,
     capable: PcieLink,
     folder: String,
     /// The folders of the link's ends, the lower one first. Empty where the link's figures mean nothing.
@@ -23,11 +24,12 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn new(files: &Files, hop: &Hop<'_>) -> Self {
+    pub fn new(files: &Files, inventory: &Inventory, hop: &Hop<'_>) -> Self {
         let ends = [hop.entry].into_iter().chain(hop.port).filter(|_| !hop.internal);
         Self {
             bus_id: hop.function.bus_id,
             is_switch: hop.kind == PartKind::Switch,
+            busy_sensor_sticks: inventory.busy_sensor_sticks(hop.function.bus_id),
             capable: hop.capable(),
             folder: sysfs::folder_of(files, hop.function.bus_id),
             ends: ends.map(|end| sysfs::folder_of(files, end.bus_id)).collect(),
@@ -41,8 +43,16 @@ impl Probe {
     /// `None` if the part is off the bus: removed, answering every read with ones, or without a link.
     pub fn read(&self, files: &Files) -> Option<Sample> {
         const HEADER: u64 = 12;
-        if !self.is_listed(files)
-            || self.link_is_down(files)
+        if !self.is_listed(files) {
+            return None;
+        }
+        // Even configuration space and the link's state can wake a part. The kernel keeps the PCIe error counts itself.
+        if sysfs::is_asleep(files, &self.folder) {
+            let mut sample = Sample { conditions: vec![Condition::Asleep], ..Sample::default() };
+            self.read_pcie_errors(files, &mut sample);
+            return Some(sample);
+        }
+        if self.link_is_down(files)
             || files
                 .head(&format!("{}/config", self.folder), HEADER)
                 .is_some_and(|bytes| bytes == [0xff; HEADER as usize])
@@ -58,23 +68,31 @@ impl Probe {
         Some(sample)
     }
 
-    /// A card in runtime suspend takes its link down on purpose, and a virtual machine's links never had a width.
+    /// A card that has just gone to sleep takes its link down on purpose, and a virtual machine's links never had a width.
     fn link_is_down(&self, files: &Files) -> bool {
         let has_no_lanes = |end: &String| files.number::<u8>(&format!("{end}/current_link_width")) == Some(0);
-        let is_asleep = || {
-            files.text(&format!("{}/power/runtime_status", self.folder)).is_some_and(|state| state.contains("suspend"))
-        };
-        self.capable.width.is_some() && self.ends.len() > 1 && self.ends.iter().all(has_no_lanes) && !is_asleep()
+        self.capable.width.is_some()
+            && self.ends.len() > 1
+            && self.ends.iter().all(has_no_lanes)
+            && !sysfs::is_asleep(files, &self.folder)
     }
 
+    /// Whether the card says that it is busy, with a sensor that sticks and without the power draw to back it.
+    pub fn busy_sensor_may_be_stuck(&self, sample: &Sample) -> bool {
+        let draws_power = power_shows_load(sample.get(Sensor::Power), sample.get(Sensor::PowerCap));
+        self.busy_sensor_sticks && sample.is_busy() && !draws_power
+    }
+
+    /// What is wrong with a link in this state, if anything.
+    ///
     /// An idle card may lower its link's speed, and a Radeon its width together with the speed. It wakes a moment
     /// after work starts, so only lanes missing at full speed are a fault at first sight.
-    pub fn link_condition(&self, sample: &Sample) -> Option<Condition> {
-        let (slow, narrow) = (sample.link.is_slower_than(self.capable), sample.link.is_narrower_than(self.capable));
+    pub fn link_condition(&self, link: PcieLink, under_load: bool) -> Option<Condition> {
+        let (slow, narrow) = (link.is_slower_than(self.capable), link.is_narrower_than(self.capable));
         if narrow && (self.is_switch || !slow) {
             Some(Condition::NarrowLink)
         } else {
-            (slow && (self.is_switch || sample.is_busy())).then_some(Condition::SlowLink)
+            (slow && (self.is_switch || under_load)).then_some(Condition::SlowLink)
         }
     }
 
@@ -96,14 +114,11 @@ impl Probe {
                 _ => {}
             }
         }
-        // The folder's number changes when the driver is reloaded.
-        let Some(monitor) = files.list(&format!("{folder}/hwmon")).and_then(|names| names.into_iter().next()) else {
-            return;
-        };
-        let number = |name: &str| files.number::<u64>(&format!("{folder}/hwmon/{monitor}/{name}"));
+        let Some(hwmon) = sysfs::hwmon_folder(files, folder) else { return };
+        let number = |name: &str| files.number::<u64>(&format!("{hwmon}/{name}"));
         let temperatures =
             TEMPERATURE_SENSORS.map(|name| (number(&format!("{name}_input")), number(&format!("{name}_crit"))));
-        let (power, cap) = (number("power1_average").or_else(|| number("power1_input")), number("power1_cap"));
+        let (power, cap) = sysfs::power_and_cap(files, &hwmon);
         let values = [
             (Sensor::Clock, number("freq1_input"), MICRO),
             (Sensor::MemoryClock, number("freq2_input"), MICRO),
@@ -134,15 +149,21 @@ mod tests {
 
     #[test]
     fn a_card_that_may_be_waking_up_has_not_lost_its_lanes() {
-        let condition = |is_switch, generation, width, busy| {
+        let condition = |is_switch, generation, width, under_load| {
             let capable = PcieLink::new(5, 16);
-            let probe = Probe { bus_id: BusId::default(), is_switch, capable, folder: String::new(), ends: Vec::new() };
-            let (link, values) = (PcieLink::new(generation, width), [(Sensor::Busy, busy)].into());
-            probe.link_condition(&Sample { link, values, conditions: Vec::new() })
+            let probe = Probe {
+                bus_id: BusId::default(),
+                is_switch,
+                busy_sensor_sticks: false,
+                capable,
+                folder: String::new(),
+                ends: Vec::new(),
+            };
+            probe.link_condition(PcieLink::new(generation, width), under_load)
         };
-        assert_eq!(condition(false, 1, 1, 0), None);
-        assert_eq!(condition(false, 1, 1, 100), Some(Condition::SlowLink));
-        assert_eq!(condition(false, 5, 8, 0), Some(Condition::NarrowLink));
-        assert_eq!(condition(true, 4, 8, 0), Some(Condition::NarrowLink));
+        assert_eq!(condition(false, 1, 1, false), None);
+        assert_eq!(condition(false, 1, 1, true), Some(Condition::SlowLink));
+        assert_eq!(condition(false, 5, 8, false), Some(Condition::NarrowLink));
+        assert_eq!(condition(true, 4, 8, false), Some(Condition::NarrowLink));
     }
 }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Watcher;
+use super::load::{CurrentLoads, Load};
 use crate::record::telemetry::{Batch, Time};
 use crate::topology::BusId;
 
 const INTERVAL: Duration = Duration::from_millis(250);
-/// How often a batch without changes is passed on, to record that the last state lasted.
+/// How often the totals under load are passed on. That batch also records that the last state lasted.
 const HEARTBEAT_SECONDS: Time = 5.0;
 const LAST_SAMPLE_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -28,20 +29,28 @@ pub struct Sampler {
     /// Dropping it stops the thread.
     running: Sender<()>,
     batches: Receiver<Batch>,
+    loads: CurrentLoads,
 }
 
 impl Sampler {
     pub fn start(Assignment { folder, host, gpus }: Assignment) -> Self {
         let (running, stop) = mpsc::channel();
         let (sender, batches) = mpsc::channel();
+        let loads = CurrentLoads::default();
+        let watched_loads = loads.clone();
         std::thread::spawn(move || {
             let watcher = Watcher::new(folder.as_deref(), &host, Some(&gpus));
             let Some(mut watcher) = watcher.ok().filter(|watcher| !watcher.is_empty()) else { return };
-            let (mut sent, mut is_last) = (0.0, false);
+            watcher.follow_run(watched_loads);
+            let (mut last_heartbeat, mut is_last) = (0.0, false);
             loop {
-                let batch = watcher.poll();
-                if is_last || !batch.changes.is_empty() || batch.until - sent >= HEARTBEAT_SECONDS {
-                    sent = batch.until;
+                let mut batch = watcher.poll();
+                let is_heartbeat = is_last || batch.until - last_heartbeat >= HEARTBEAT_SECONDS;
+                if is_heartbeat {
+                    batch.loads = watcher.take_load_totals();
+                    last_heartbeat = batch.until;
+                }
+                if is_heartbeat || !batch.changes.is_empty() {
                     is_last |= sender.send(batch).is_err();
                 }
                 if is_last {
@@ -50,7 +59,13 @@ impl Sampler {
                 is_last = stop.recv_timeout(INTERVAL) != Err(RecvTimeoutError::Timeout);
             }
         });
-        Self { running, batches }
+        Self { running, batches, loads }
+    }
+
+    /// Replaces the set of cards that are working now. It never waits for a sensor.
+    #[allow(dead_code)]
+    pub fn set_load(&self, loads: Vec<(BusId, Load)>) {
+        self.loads.set(loads);
     }
 
     /// What has changed since the last call. It never waits.

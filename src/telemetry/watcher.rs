@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::kernel_log;
+use super::load::{CurrentLoads, Load, LoadCounter, LoadedReading};
 use super::nvml::Nvml;
 use super::probe::Probe;
-use crate::record::telemetry::{Batch, Change, Condition, Sample, Sensor, Time};
+use crate::record::telemetry::{Batch, Change, Condition, LoadTotals, Sample, Sensor, Time};
 use crate::topology::pci::{Hop, ids};
 use crate::topology::source::files::Files;
 use crate::topology::source::sysfs;
@@ -15,15 +16,23 @@ use crate::topology::{BusId, PartKind};
 
 /// A counter that keeps growing must not fill the disk with copies of the kernel's log.
 const SECONDS_BETWEEN_LOGS: f64 = 60.0;
+/// In a run, clocks and power swing with every batch of work, so a change in them alone is reported only this often.
+const MIN_SECONDS_BETWEEN_VALUES: f64 = 2.0;
+/// A reading stands for the time since the previous one, but not for a stall of the sampler.
+const MAX_SECONDS_PER_READING: f64 = 0.5;
 
 pub struct Watcher {
     root: PathBuf,
     files: Files,
     host: String,
     nvml: Option<Nvml>,
-    /// Each with the sample that was last reported.
-    probes: Vec<(Probe, Option<Sample>)>,
+    /// Each with the change that was last reported.
+    probes: Vec<(Probe, Option<Change>)>,
+    /// Given in a run, where it replaces the busy sensor.
+    loads: Option<CurrentLoads>,
+    load_counter: LoadCounter,
     since: Time,
+    last_poll: Time,
     log_taken: Time,
 }
 
@@ -37,14 +46,18 @@ impl Watcher {
         select(&hops, gpus, &mut watched);
         let has_nvidia = watched.iter().any(|hop| hop.function.vendor == Some(ids::NVIDIA));
         // A card that only a driver lists has no folder to watch.
-        let probes = watched.iter().map(|hop| Probe::new(&files, hop)).filter(|probe| probe.is_listed(&files));
+        let probes =
+            watched.iter().map(|hop| Probe::new(&files, &inventory, hop)).filter(|probe| probe.is_listed(&files));
         Ok(Self {
             root: folder.unwrap_or(Path::new("/")).to_owned(),
             host: host.to_owned(),
             nvml: has_nvidia.then(|| Nvml::load(folder.is_none())).flatten(),
             probes: probes.map(|probe| (probe, None)).collect(),
             files,
+            loads: None,
+            load_counter: LoadCounter::default(),
             since: now(),
+            last_poll: now(),
             log_taken: 0.0,
         })
     }
@@ -53,21 +66,45 @@ impl Watcher {
         self.probes.is_empty()
     }
 
-    /// The first batch holds every part.
+    /// From now on a card is under load when `loads` says so, whatever its busy sensor reads.
+    pub(super) fn follow_run(&mut self, loads: CurrentLoads) {
+        self.loads = Some(loads);
+    }
+
+    pub(super) fn take_load_totals(&mut self) -> Vec<LoadTotals> {
+        self.load_counter.take()
+    }
+
+    /// Reads every part, and returns those that changed. The first batch holds them all.
     pub fn poll(&mut self) -> Batch {
         let mut batch = Batch { host: self.host.clone(), since: self.since, ..Batch::default() };
+        let seconds = (now() - self.last_poll).clamp(0.0, MAX_SECONDS_PER_READING);
+        self.last_poll = now();
+        let in_run = self.loads.is_some();
         let mut wants_log = false;
         for (probe, reported) in &mut self.probes {
-            let sample = read(probe, &self.files, self.nvml.as_ref(), reported.as_ref());
-            if reported.as_ref() == Some(&sample) {
-                continue;
+            let bus_id = probe.bus_id;
+            let current_load = || self.loads.as_ref()?.of(bus_id);
+            let load_before = current_load();
+            let fresh = read(probe, &self.files, self.nvml.as_ref(), in_run);
+            let (load, time) = (Load::during(load_before, current_load()), now());
+            if let Some(load) = load.filter(|_| !fresh.is_unreachable()) {
+                let link_is_slow = probe.link_condition(fresh.link, true) == Some(Condition::SlowLink);
+                self.load_counter.add(LoadedReading { bus_id, load, time, seconds, sample: &fresh, link_is_slow });
             }
-            wants_log |= reported.as_ref().is_some_and(|before| {
+
+            let mut sample = fresh;
+            if let Some(before) = reported {
+                sample = without_jitter(sample, &before.sample);
+                let is_too_soon = in_run && (0.0..MIN_SECONDS_BETWEEN_VALUES).contains(&(time - before.time));
+                if sample == before.sample || (is_too_soon && has_same_state(&sample, &before.sample)) {
+                    continue;
+                }
                 let is_lost = sample.conditions == [Condition::OffTheBus];
-                is_anomaly(before, &sample) && (is_lost || now() - self.log_taken >= SECONDS_BETWEEN_LOGS)
-            });
-            *reported = Some(sample.clone());
-            batch.changes.push(Change { time: now(), bus_id: probe.bus_id, sample });
+                let log_is_due = is_lost || time - self.log_taken >= SECONDS_BETWEEN_LOGS;
+                wants_log |= log_is_due && is_anomaly(&before.sample, &sample);
+            }
+            batch.changes.push(reported.insert(Change { time, bus_id, sample }).clone());
         }
         if wants_log {
             (batch.kernel_log, self.log_taken) = (kernel_log::tail(&self.root), now());
@@ -89,25 +126,45 @@ fn select<'h, 'a>(hops: &'h [Hop<'a>], gpus: Option<&[BusId]>, watched: &mut Vec
     }
 }
 
-/// A value that cannot be read now, or has barely moved, stays as it was last reported.
-fn read(probe: &Probe, files: &Files, nvml: Option<&Nvml>, reported: Option<&Sample>) -> Sample {
-    let before = reported.cloned().unwrap_or_default();
-    let fresh = probe.read(files).and_then(|sample| match nvml {
-        Some(nvml) => nvml.complete(probe.bus_id, sample),
-        None => Some(sample),
-    });
-    let Some(fresh) = fresh else {
-        let counters = before.values.into_iter().filter(|(sensor, _)| sensor.counts_errors()).collect();
-        return Sample { values: counters, conditions: vec![Condition::OffTheBus], ..Sample::default() };
+/// One reading of a part, holding only what could be read now.
+fn read(probe: &Probe, files: &Files, nvml: Option<&Nvml>, in_run: bool) -> Sample {
+    let mut reading = probe.read(files);
+    if let Some(nvml) = nvml
+        && let Some(awake) = reading.take_if(|sample| !sample.is_unreachable())
+    {
+        reading = nvml.complete(probe.bus_id, awake);
+    }
+    let Some(mut sample) = reading else {
+        return Sample { conditions: vec![Condition::OffTheBus], ..Sample::default() };
     };
-    let moved = fresh.values.iter().filter(|&(&sensor, value)| {
-        let starts_or_stops = sensor == Sensor::Busy && fresh.is_busy() != before.is_busy();
-        starts_or_stops || before.get(sensor).is_none_or(|old| old.abs_diff(*value) >= smallest_change(sensor))
-    });
-    let mut sample = Sample { link: fresh.link.or(before.link), values: before.values.clone(), conditions: Vec::new() };
-    sample.values.extend(moved);
-    sample.conditions = probe.link_condition(&sample).into_iter().chain(fresh.conditions).collect();
+    sample.ignore_busy = sample.get(Sensor::Busy).is_some() && (in_run || probe.busy_sensor_may_be_stuck(&sample));
+    if let Some(condition) = probe.link_condition(sample.link, sample.is_busy()) {
+        sample.conditions.insert(0, condition);
+    }
     sample
+}
+
+/// A reading in which values that have barely moved stay as they were last reported. So do error counters that could
+/// not be read, since their next value is compared with them.
+fn without_jitter(mut sample: Sample, reported: &Sample) -> Sample {
+    let load_changed = (sample.is_busy(), sample.ignore_busy) != (reported.is_busy(), reported.ignore_busy);
+    for (&sensor, &old) in &reported.values {
+        let keeps_old = match sample.get(sensor) {
+            None => sensor.counts_errors(),
+            Some(_) if load_changed && matches!(sensor, Sensor::Busy | Sensor::Power) => false,
+            Some(new) => new.abs_diff(old) < smallest_change(sensor),
+        };
+        if keeps_old {
+            sample.values.insert(sensor, old);
+        }
+    }
+    sample
+}
+
+/// Whether two samples differ in nothing but the values of sensors other than error counters.
+fn has_same_state(a: &Sample, b: &Sample) -> bool {
+    let same_errors = a.values.iter().all(|(&sensor, &value)| !sensor.counts_errors() || b.get(sensor) == Some(value));
+    a.link == b.link && a.conditions == b.conditions && a.values.keys().eq(b.values.keys()) && same_errors
 }
 
 /// Sensors jitter by less than this, in their own units.
@@ -123,7 +180,7 @@ const fn smallest_change(sensor: Sensor) -> u64 {
 
 /// Whether an error counter rose, or a condition began that a sound machine does not have.
 pub fn is_anomaly(before: &Sample, now: &Sample) -> bool {
-    let began = |condition: &Condition| *condition != Condition::AtPowerCap && !before.conditions.contains(condition);
+    let began = |condition: &Condition| condition.is_alarming() && !before.conditions.contains(condition);
     now.conditions.iter().any(began) || now.new_errors(before).next().is_some()
 }
 

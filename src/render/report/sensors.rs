@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::document::Section;
 use crate::record::Record;
-use crate::record::telemetry::Trace;
+use crate::record::telemetry::{Condition, Trace};
 use crate::render::table::Table;
 
 pub fn section<'a>(title: &str, record: &Record) -> Section<'a> {
@@ -13,9 +13,9 @@ pub fn section<'a>(title: &str, record: &Record) -> Section<'a> {
         section.paragraph("No sensor was read during this run.");
     }
     // A long table is cut, so the parts that have something to show come first.
-    let parts =
-        record.telemetry.parts.iter().sorted_by_key(|part| part.new_errors.is_empty() && part.episodes.is_empty());
-    let header = ["host", "part", "last link", "mean MHz when busy", "new errors", "conditions"];
+    let is_quiet = |part: &&Trace| part.new_errors.is_empty() && part.episodes.keys().all(|c| *c == Condition::Asleep);
+    let parts = record.telemetry.parts.iter().sorted_by_key(is_quiet);
+    let header = ["host", "part", "last link", "mean MHz when computing", "new errors", "conditions"];
     section.table(&Table { rows: parts.map(row).collect(), ..Table::new("", "Sensors", &header) });
     section
 }

@@ -71,7 +71,7 @@ impl Function {
         }
     }
 
-    /// Only of RDNA 4, on which a known problem depends.
+    /// Only of RDNA 4, which has known problems.
     pub(super) fn architecture(&self) -> Option<&'static str> {
         match self.vendor.zip(self.device)? {
             (AMD_GRAPHICS, 0x7550 | NAVI_48_PRO) => Some("gfx1201"),

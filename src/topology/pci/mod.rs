@@ -77,7 +77,13 @@ pub struct Card {
     pub memory: Option<Bytes>,
     pub visible_memory: Option<Bytes>,
     pub firmware: Option<String>,
+    /// In runtime suspend, so that the fields below were not read.
+    pub asleep: bool,
     pub busy_percent: Option<u8>,
+    /// In microwatts.
+    pub power: Option<u64>,
+    /// In microwatts.
+    pub power_cap: Option<u64>,
     /// The link states between which amdgpu switches, slowest first.
     pub link_levels: Vec<PcieLink>,
 }
@@ -144,6 +150,13 @@ impl Inventory {
     pub fn architectures(&self) -> Vec<&str> {
         let listed = self.kfd.values().filter_map(|gpu| gpu.architecture.as_deref());
         listed.chain(self.functions.values().filter_map(|function| function.architecture())).collect()
+    }
+
+    /// Whether a card's `gpu_busy_percent` can stay at 100 while it is idle, as it does on gfx12.
+    pub fn busy_sensor_sticks(&self, card: BusId) -> bool {
+        let listed = self.kfd.get(&card).and_then(|gpu| gpu.architecture.as_deref());
+        let architecture = listed.or_else(|| self.functions.get(&card)?.architecture());
+        architecture.is_some_and(|name| name.starts_with("gfx12"))
     }
 
     /// The fabric link between two GPUs, or from one to the switches, added if it is new. None leads to itself.

@@ -96,6 +96,25 @@ pub fn errors(files: &Files, folder: &str) -> Option<Errors> {
     totals.iter().any(Option::is_some).then_some(errors)
 }
 
+/// Whether a function is in runtime suspend, or on its way in or out. Reading its sensors then wakes it on some kernels,
+/// and fails on others.
+pub fn is_asleep(files: &Files, folder: &str) -> bool {
+    let status = files.text(&format!("{folder}/power/runtime_status"));
+    matches!(status.as_deref(), Some("suspended" | "suspending" | "resuming"))
+}
+
+/// The folder of a card's sensors. Its number changes when the driver is reloaded.
+pub fn hwmon_folder(files: &Files, folder: &str) -> Option<String> {
+    let names = files.list(&format!("{folder}/hwmon"))?;
+    Some(format!("{folder}/hwmon/{}", names.first()?))
+}
+
+/// A card's power draw and its cap, in microwatts.
+pub fn power_and_cap(files: &Files, hwmon: &str) -> (Option<u64>, Option<u64>) {
+    let number = |name: &str| files.number(&format!("{hwmon}/{name}"));
+    (number("power1_average").or_else(|| number("power1_input")), number("power1_cap"))
+}
+
 fn read_card(files: &Files, folder: &str) -> Card {
     let text = |name: &str| files.text(&format!("{folder}/{name}"));
     let size = |name| Some(Bytes(text(name)?.parse().ok()?));
@@ -103,15 +122,25 @@ fn read_card(files: &Files, folder: &str) -> Card {
         let (speed, rest) = line.split_once(':')?.1.split_once(", x")?;
         Some(PcieLink::from_speed_and_width(speed, rest.split_whitespace().next()?))
     };
-    Card {
+    let mut card = Card {
         largest_bar: text("resource").and_then(|regions| largest_bar(&regions)),
-        largest_possible_bar: None,
         memory: size("mem_info_vram_total"),
         visible_memory: size("mem_info_vis_vram_total"),
         firmware: text("vbios_version"),
-        busy_percent: text("gpu_busy_percent").and_then(|percent| percent.parse().ok()),
-        link_levels: text("pp_dpm_pcie").unwrap_or_default().lines().filter_map(level).collect(),
+        asleep: is_asleep(files, folder),
+        ..Card::default()
+    };
+    if !card.asleep {
+        card.busy_percent = text("gpu_busy_percent").and_then(|percent| percent.parse().ok());
+        card.link_levels = text("pp_dpm_pcie").unwrap_or_default().lines().filter_map(level).collect();
+        // A NIC has sensors too, which are of no use here.
+        if card.busy_percent.is_some()
+            && let Some(hwmon) = hwmon_folder(files, folder)
+        {
+            (card.power, card.power_cap) = power_and_cap(files, &hwmon);
+        }
     }
+    card
 }
 
 fn largest_bar(regions: &str) -> Option<Bytes> {
