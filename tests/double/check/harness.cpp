@@ -117,6 +117,12 @@ double Device::time(const std::function<void()>& submit) const {
     return milliseconds * 1e3;
 }
 
+size_t free_memory() {
+    size_t free, total;
+    OK(hipMemGetInfo(&free, &total));
+    return free;
+}
+
 bool close_to(double value, double expected) { return fabs(value / expected - 1) < 1e-4; }
 
 int main() {

@@ -60,4 +60,6 @@ struct Device {
     void* stream = nullptr;
 };
 
+// Of the device that is current.
+size_t free_memory();
 bool close_to(double value, double expected);

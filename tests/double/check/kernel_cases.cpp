@@ -63,6 +63,7 @@ const Cases cases{
      }},
     {"one thread pays the latency for each load", nullptr,
      [] {
+         configure("FIRST_LAUNCH_US", "0");
          OK(hipSetDevice(1));
          const Buffer far({1, 2, 0});
          const Device device(0);
@@ -72,6 +73,17 @@ const Cases cases{
          CHECK(close_to(device.time([&] { walk.launch(device, 1, 1, end.data, far.data, 100ull); }), 2 + 200));
          CHECK(close_to(device.time([&] { walk.launch(device, 1, 1, end.data, near.data, 100ull); }), 2 + 20));
          CHECK(end.read() == Ints{2});
+     }},
+    {"a kernel's first launch on each card takes longer", nullptr,
+     [] {
+         for (const int ordinal : {0, 1}) {
+             const Device device(ordinal);
+             const Buffer totals(Ints(4));
+             const Kernel tally("tally");
+             const auto launch = [&] { tally.launch(device, 1, 2, totals.data); };
+             const double first = device.time(launch);
+             CHECK(close_to(first - device.time(launch), 3000));
+         }
      }},
     {"a corrupt kernel does half its work", nullptr,
      [] {

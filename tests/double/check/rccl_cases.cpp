@@ -1,39 +1,16 @@
-// Collectives between processes. Rank r has ordinal r, which is card 15 - r.
+// Collectives between processes.
 #include <unistd.h>
 
 #include <thread>
 
-#include "check/harness.hpp"
+#include "check/ranks.hpp"
 
 namespace rccl_cases {
-
-constexpr int kRanks = 3;
-
-struct Rank {
-    int index;
-    void *comm, *stream;
-
-    int all_reduce(const Buffer& buffer, size_t count) const {
-        return ncclAllReduce(buffer.data, buffer.data, count, kNcclInt32, kNcclSum, comm, stream);
-    }
-    int wait() const { return hipStreamSynchronize(stream); }
-};
-
-// `body` ends the communicator.
-void on_ranks(void (*body)(const Rank&)) {
-    UniqueId id;
-    OK(ncclGetUniqueId(&id));
-    in_processes(kRanks, [&](int index) {
-        const Device device(index);
-        Rank rank{index, nullptr, device.stream};
-        OK(ncclCommInitRank(&rank.comm, kRanks, id, index));
-        body(rank);
-    });
-}
 
 const Cases cases{
     {"collectives reduce and move bytes", nullptr,
      [] {
+         configure("DEADLOCK", "0");
          on_ranks([](const Rank& rank) {
              const Buffer buffer({rank.index, 10, 100, -1});
              int* own = buffer.data + rank.index;
@@ -67,6 +44,7 @@ const Cases cases{
      }},
     {"a hang and an asynchronous error last until the abort", nullptr,
      [] {
+         configure("DEADLOCK", "0");
          configure("INJECT", "stream-hang:ncclAllReduce:card=15;async-error:ncclAllReduce:card=14");
          on_ranks([](const Rank& rank) {
              const Buffer buffer({1});
@@ -106,6 +84,7 @@ const Cases cases{
      }},
     {"ranks that disagree on the count", "ranks disagree",
      [] {
+         configure("DEADLOCK", "0");
          on_ranks([](const Rank& rank) {
              const Buffer buffer({1, 1, 1});
              CHECK(rank.all_reduce(buffer, rank.index + 1) == 0 && rank.wait() && ncclCommDestroy(rank.comm) == 0);

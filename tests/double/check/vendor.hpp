@@ -22,6 +22,7 @@ int hipDeviceGetPCIBusId(char*, int, int);
 int hipSetDevice(int);
 int hipDeviceCanAccessPeer(int*, int, int);
 int hipDeviceEnablePeerAccess(int, unsigned);
+int hipMemGetInfo(size_t*, size_t*);
 int hipMalloc(int**, size_t);
 int hipFree(void*);
 int hipMemcpy(void*, const void*, size_t, int);
@@ -49,6 +50,8 @@ int hiprtcGetCodeSize(void*, size_t*);
 int hiprtcGetCode(void*, char*);
 int hiprtcDestroyProgram(void**);
 
+int ncclGetVersion(int*);
+const char* ncclGetLastError(void*);
 int ncclGetUniqueId(UniqueId*);
 int ncclCommInitRank(void**, int, UniqueId, int);
 int ncclCommInitRankConfig(void**, int, UniqueId, int, const void*);

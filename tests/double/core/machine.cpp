@@ -76,6 +76,8 @@ const Machine& machine() {
     return *instance;
 }
 
+bool is_gfx12() { return machine().arch.rfind("gfx12", 0) == 0; }
+
 Card card_of(int ordinal) {
     const std::vector<Card>& visible = machine().visible;
     if (visible.empty()) throw Failure{hip::kNoDevice};

@@ -16,6 +16,7 @@ struct Machine {
     size_t memory_bytes;
 };
 const Machine& machine();
+bool is_gfx12();
 
 // Fails as HIP does for an ordinal out of range.
 Card card_of(int ordinal);

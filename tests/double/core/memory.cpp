@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "core/hip_statuses.hpp"
+#include "core/settings.hpp"
 #include "core/trace.hpp"
 
 namespace fake {
@@ -24,6 +25,7 @@ constexpr char kPadding = 0x5a;
 
 std::mutex memory_mutex;
 auto& allocations = *new std::map<const char*, std::shared_ptr<Allocation>>;
+auto& withheld_bytes = *new std::map<Card, size_t>;
 size_t arena_used = kGapBytes;
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -149,12 +151,25 @@ void release(const void* base, Origin origin) {
     require(allocation.use_count() == kListAndThisCall, "unfinished work still uses the memory");
     if (allocation->file) unmap(*allocation);
     unlist(*allocation);
+    if (allocation->exported && exports_leak()) withhold(allocation->card, allocation->bytes);
     if (origin == Origin::Device) trace_free_bytes(allocation->card);
+}
+
+bool exports_leak() { return number(setting("LEAK", "1")); }
+
+void withhold(Card card, size_t bytes) {
+    const std::lock_guard lock(memory_mutex);
+    withheld_bytes[card] += bytes;
+}
+
+void restore(Card card, size_t bytes) {
+    const std::lock_guard lock(memory_mutex);
+    withheld_bytes[card] -= bytes;
 }
 
 size_t free_bytes(Card card) {
     const std::lock_guard lock(memory_mutex);
-    size_t total = 0;
+    size_t total = withheld_bytes[card];
     for (const auto& [base, allocation] : allocations)
         if (allocation->origin == Origin::Device && allocation->card == card) total += allocation->bytes;
     return machine().memory_bytes - total;

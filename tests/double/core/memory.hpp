@@ -15,6 +15,7 @@ struct Allocation : Object {
     char* base;
     size_t bytes;
     Card importer = kHost;
+    bool exported = false;
     std::unique_ptr<SharedFile> file;  // none for registered memory
     Handle handle;
 
@@ -40,6 +41,12 @@ void register_memory(void* base, size_t bytes);
 // The allocation that starts at `base`.
 std::shared_ptr<Allocation> allocation_at(const void* base, Origin origin);
 void release(const void* base, Origin origin);
+
+// Whether memory that was shared through IPC stays in use until the process ends.
+bool exports_leak();
+// Counts bytes as in use that no allocation stands for, until they are restored.
+void withhold(Card card, size_t bytes);
+void restore(Card card, size_t bytes);
 size_t free_bytes(Card card);
 void trace_free_bytes(Card card);
 

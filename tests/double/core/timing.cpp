@@ -1,5 +1,8 @@
 #include "core/timing.hpp"
 
+#include <mutex>
+#include <set>
+
 #include "core/settings.hpp"
 
 namespace fake {
@@ -10,6 +13,14 @@ Micros at_rate(double bytes, double gb_per_s) { return bytes / (gb_per_s * 1e3);
 }  // namespace
 
 Micros latency() { return number(setting("LATENCY_US", "2")); }
+
+std::optional<Micros> first_launch(Card card, const std::string& code) {
+    static std::mutex mutex;
+    static auto& launched = *new std::set<std::pair<Card, std::string>>;
+    const std::lock_guard lock(mutex);
+    if (!launched.emplace(card, code).second) return std::nullopt;
+    return number(setting("FIRST_LAUNCH_US", "3000"));
+}
 
 double slowdown(Card card) {
     for (const std::string& entry : split(setting("SLOW_CARD"), ','))

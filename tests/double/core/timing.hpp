@@ -1,5 +1,7 @@
 // The model behind the times that events report.
 #pragma once
+#include <optional>
+
 #include "core/machine.hpp"
 
 namespace fake {
@@ -7,6 +9,8 @@ namespace fake {
 using Micros = double;
 
 Micros latency();
+// The time that loading `code` adds to its first launch on this card in this process; none for a later launch.
+std::optional<Micros> first_launch(Card card, const std::string& code);
 // How many times slower this card's GEMMs and own memory are.
 double slowdown(Card card);
 // Reading or writing `bytes` of the card's own memory.

@@ -12,12 +12,12 @@
 namespace fake {
 namespace {
 
-std::atomic<bool> violated;
+std::atomic<bool> violated, leaks_excused;
 thread_local const char* running_call = "exit";
 
 void judge_process(int status, void*) {
     // A process that hung, was interrupted or could not start is not expected to tidy up.
-    if (status <= 1 && !hang_is_planned()) report_leaks();
+    if (status <= 1 && !leaks_excused && !hang_is_planned()) report_leaks();
     if (!violated) return;
     fflush(nullptr);
     _exit(kFailedExit);
@@ -43,6 +43,8 @@ int guarded(const char* call, const Statuses& statuses, const std::function<void
 }
 
 const char* current_call() { return running_call; }
+
+void excuse_leaks() { leaks_excused = true; }
 
 void report(const std::string& why) {
     violated = true;

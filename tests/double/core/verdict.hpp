@@ -31,6 +31,8 @@ int guarded(const char* call, const Statuses& statuses, const std::function<void
 // The C function that this thread is running.
 const char* current_call();
 
+// For a process that met a hang which no rule planned, and so cannot tidy up.
+void excuse_leaks();
 // Prints the violation and makes the process fail at exit.
 void report(const std::string& why);
 // Reports, then leaves the current call.

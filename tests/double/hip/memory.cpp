@@ -73,6 +73,7 @@ int hipIpcGetMemHandle(IpcHandle* handle, void* pointer) {
     return call(__func__, [&] {
         const auto memory = allocation_at(pointer, Origin::Device);
         if (setting("NO_IPC") == "export") throw Failure{kInvalidValue};
+        memory->exported = true;
         out(handle) = {memory->file->address(), memory->bytes, host_hash(), memory->card, ordinal_of(memory->card), {}};
     });
 }

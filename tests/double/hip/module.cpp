@@ -101,7 +101,8 @@ int hipModuleLaunchKernel(Handle handle, unsigned grid_x, unsigned grid_y, unsig
         require(shared_bytes == 0 && !extra, "the double takes no shared memory and no `extra`");
         const Arguments arguments(*function->entry, given);
         const Fault fault = inject(arguments.facts(function->name));
-        stream->submit({arguments.duration(stream->card, volume(grid) * volume(block)),
+        const Micros loading = first_launch(stream->card, function->name).value_or(0);
+        stream->submit({loading + arguments.duration(stream->card, volume(grid) * volume(block)),
                         [=] { run_kernel(*function, grid, block, arguments, fault.effect == Effect::Corrupt); },
                         fault});
     });

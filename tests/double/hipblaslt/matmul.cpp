@@ -1,9 +1,9 @@
 // The heuristic, and the GEMM call itself.
-#include <set>
-
+#include "core/settings.hpp"
 #include "core/stream.hpp"
 #include "core/trace.hpp"
 #include "hipblaslt/multiply.hpp"
+#include "hipblaslt/solutions.hpp"
 
 namespace fake::blaslt {
 
@@ -45,11 +45,18 @@ int chosen_solution(const Problem& problem, const Algorithm* algorithm) {
     return algorithm->solution;
 }
 
-bool is_first_launch(Card card, uint64_t family, int solution) {
-    static std::mutex mutex;
-    static auto& launched = *new std::set<std::tuple<Card, uint64_t, int>>;
-    const std::lock_guard lock(mutex);
-    return launched.emplace(card, family, solution).second;
+// On gfx12, the kernels for every layout but T/N read past the ends of A and B.
+Span input(const Problem& problem, const void* matrix, const Layout& layout) {
+    constexpr size_t kOverreadBytes = 2 << 20;
+    if (!problem.is_tn() && is_gfx12() && number(setting("OVERREAD", "0")))
+        locate(matrix, extent_bytes(layout) + kOverreadBytes);
+    return reach_own(matrix, extent_bytes(layout));
+}
+
+Micros loading_time(const Problem& problem, int solution, Card card) {
+    const auto loading = first_launch(card, std::to_string(problem.family()) + "/" + std::to_string(solution));
+    if (loading) trace("solution", card, "number", solution);
+    return loading.value_or(0);
 }
 
 }  // namespace
@@ -64,8 +71,8 @@ int hipblasLtMatmulAlgoGetHeuristic(Handle library, Handle description, Handle a
         const size_t limit = find<Preference>(preference)->workspace_bytes;
         require(requested > 0 && results, "no solution is asked for");
         int& count = out(returned) = 0;
-        for (int solution = 0; solution < problem.solution_count() && count < requested; solution++)
-            if (const size_t needed = workspace_needed(solution); needed <= limit)
+        for (const int solution : listing_order(problem.solution_count()))
+            if (const size_t needed = workspace_needed(solution); needed <= limit && count < requested)
                 results[count++] = {{solution, problem.family(), limit}, needed, 0, 1, {}};
     });
 }
@@ -82,16 +89,14 @@ int hipblasLtMatmul(Handle library, Handle description, const void* alpha, const
         require(workspace_bytes >= workspace_needed(solution), "the workspace is too small for this solution");
         const Operands operands{scalar(problem, alpha),
                                 scalar(problem, beta),
-                                reach_own(a, extent_bytes(problem.a)),
-                                reach_own(b, extent_bytes(problem.b)),
+                                input(problem, a, problem.a),
+                                input(problem, b, problem.b),
                                 reach_own(c, scalar(problem, beta) == 0 ? 0 : extent_bytes(problem.c)),
                                 reach_own(d, extent_bytes(problem.d)),
                                 bias(problem),
                                 reach_own(workspace, workspace_bytes)};
         const Fault fault = inject({operands.d.bytes, kHost, "", solution});
-        if (is_first_launch(stream->card, problem.family(), solution))
-            trace("solution", stream->card, "number", solution);
-        stream->submit({problem.duration(solution, stream->card),
+        stream->submit({loading_time(problem, solution, stream->card) + problem.duration(solution, stream->card),
                         [=] { multiply(problem, operands, fault.effect == Effect::Corrupt); }, fault});
     });
 }

@@ -1,12 +1,10 @@
 #include "hipblaslt/problem.hpp"
 
 #include "core/settings.hpp"
+#include "hipblaslt/solutions.hpp"
 
 namespace fake::blaslt {
 namespace {
-
-constexpr size_t kWorkspaceBytes = 1 << 20;
-constexpr double kFirstEfficiency = 0.6, kLeastEfficiency = 0.3, kRunnerUpEfficiency = 0.8;
 
 constexpr struct InputType {
     int type;
@@ -30,16 +28,6 @@ const InputType* input_type(const Problem& problem) {
                 input.compute == problem.description.compute)
                 return &input;
     return nullptr;
-}
-
-int configured_solutions() { return number(setting("SOLUTIONS", "24")); }
-int fastest_solution() { return 2 * configured_solutions() / 3; }
-
-double efficiency(int solution) {
-    if (solution == fastest_solution()) return 1;
-    if (solution == 0) return kFirstEfficiency;
-    constexpr int kLevels = 23, kShuffle = 7;
-    return kLeastEfficiency + (kRunnerUpEfficiency - kLeastEfficiency) * (solution * kShuffle % kLevels) / kLevels;
 }
 
 double nn_penalty(const std::string& type) {
@@ -120,14 +108,12 @@ uint64_t Problem::family() const {
     return family;
 }
 
+bool Problem::is_tn() const { return description.operation_a == kTransposed && description.operation_b == kAsIs; }
+
 int Problem::bias_type() const {
     if (description.bias_type != kUnset) return description.bias_type;
     require(a.type == d.type, "set the bias type where D's type is not A's; the double assumes no default there");
     return d.type;
-}
-
-size_t workspace_needed(int solution) {
-    return solution > 0 && (solution == fastest_solution() || solution % 4 == 3) ? kWorkspaceBytes : 0;
 }
 
 }  // namespace fake::blaslt

@@ -1,4 +1,4 @@
-// A checked GEMM, D = epilogue(alpha op(A) op(B) + beta C), and the pretend solutions for it.
+// A checked GEMM, D = epilogue(alpha op(A) op(B) + beta C).
 #pragma once
 #include "core/timing.hpp"
 #include "hipblaslt/descriptors.hpp"
@@ -17,13 +17,12 @@ struct Problem {
     Micros duration(int solution, Card card) const;
     // Problems that differ only in size have the same family, and share their solutions.
     uint64_t family() const;
+    bool is_tn() const;
     int bias_type() const;
 
     Description description;
     Layout a, b, c, d;
     size_t m, n, k;
 };
-
-size_t workspace_needed(int solution);
 
 }  // namespace fake::blaslt

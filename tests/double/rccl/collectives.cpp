@@ -124,9 +124,13 @@ int collective_call(const char* name, const Collective& collective, const void* 
 
         Signature call{{}, count, type, op, root};
         snprintf(call.call, sizeof call.call, "%s", name);
+        Fault fault = inject({std::max(send.bytes, receive.bytes)});
+        if (&collective == &kAllReduce && comm->deadlocks_on_all_reduce(chunk)) {
+            fault = {Effect::StreamHang};
+            excuse_leaks();
+        }
         const Work work{ring_time(collective, *comm, chunk),
-                        [=, &collective] { take_part(*comm, collective, call, send, receive); },
-                        inject({std::max(send.bytes, receive.bytes)}), receive};
+                        [=, &collective] { take_part(*comm, collective, call, send, receive); }, fault, receive};
         at_group_end([=] { comm->launch(stream, work); });
     });
 }

@@ -1,10 +1,29 @@
 #include "rccl/communicator.hpp"
 
+#include "core/settings.hpp"
 #include "core/trace.hpp"
+#include "rccl/last_error.hpp"
+#include "rccl/release.hpp"
 
 namespace fake::rccl {
+namespace {
 
-Communicator::Communicator(const FileAddress& board_file, int size, int rank) : size(size), rank(rank) {
+constexpr size_t kChannels = 4, kChannelBytes = 8 << 20;
+
+bool share_a_host(const Seat& one, const Seat& other) { return one.host == other.host; }
+bool differ_in_host(const Seat& one, const Seat& other) { return one.host != other.host; }
+bool share_a_card(const Seat& one, const Seat& other) { return one.host == other.host && one.card == other.card; }
+
+int failed(int status, const char* why) {
+    warn(why);
+    return status;
+}
+
+}  // namespace
+
+Communicator::Communicator(const FileAddress& board_file, int size, int rank)
+    : size(size), rank(rank), has_deadlock_(has_deadlock()) {
+    warn_at_start();
     card = current_card();
     require(0 <= rank && rank < size && size <= kMaxRanks, "the rank is out of range, or there are over 64");
     const SharedFile file(board_file);
@@ -20,19 +39,34 @@ Communicator::Communicator(const FileAddress& board_file, int size, int rank) : 
     if (++board->joined == size) board->ring_all();
 }
 
-bool Communicator::shares_a_card() const {
-    const Seat* seats = board->seats;
+bool Communicator::any_pair(bool (*holds)(const Seat&, const Seat&)) const {
     for (int first = 0; first < size; first++)
         for (int second = 0; second < first; second++)
-            if (seats[first].card == seats[second].card && seats[first].host == seats[second].host) return true;
+            if (holds(board->seats[first], board->seats[second])) return true;
     return false;
 }
 
 int Communicator::connect() {
-    if (shares_a_card()) return kInvalidUsage;
+    if (any_pair(share_a_card)) return failed(kInvalidUsage, "Duplicate GPU detected");
+    // RCCL exports its channels' buffers even to ranks of its own process.
+    if (setting("NO_IPC") == "export" && any_pair(share_a_host))
+        return failed(kRuntimeError, "hipIpcGetMemHandle failed : invalid argument");
+    const int ring_neighbours = std::min(size - 1, 2);
+    const size_t bytes = kChannelBytes * kChannels * ring_neighbours;
+    if (bytes > free_bytes(card)) return failed(kRuntimeError, "Cuda failure 'out of memory'");
+    withhold(card, channel_bytes_ = bytes);
     trace("communicator", card, "size", size);
     trace_free_bytes(card);
     return 0;
+}
+
+void Communicator::disconnect() {
+    if (!exports_leak()) restore(card, channel_bytes_);
+    trace_free_bytes(card);
+}
+
+bool Communicator::deadlocks_on_all_reduce(size_t bytes) const {
+    return has_deadlock_ && size > 1 && bytes <= kMaxDeadlockBytes && !any_pair(differ_in_host);
 }
 
 int Communicator::state() {

@@ -5,8 +5,8 @@
 
 namespace fake::rccl {
 
-constexpr int kSystemError = 2, kInternalError = 3, kInvalidArgument = 4, kInvalidUsage = 5, kRemoteError = 6,
-              kInProgress = 7;
+constexpr int kRuntimeError = 1, kSystemError = 2, kInternalError = 3, kInvalidArgument = 4, kInvalidUsage = 5,
+              kRemoteError = 6, kInProgress = 7;
 constexpr Statuses kStatuses{kInternalError,
                              [](Misuse misuse) { return misuse == Misuse::Device ? kInvalidUsage : kInvalidArgument; }};
 
@@ -25,6 +25,9 @@ public:
     void require_usable();
     void await_work();
     void abort();
+    // Gives back the channels' memory, unless it leaks.
+    void disconnect();
+    bool deadlocks_on_all_reduce(size_t bytes) const;
 
     // Queues work after this communicator's earlier work, and starts it at once.
     void launch(const std::shared_ptr<Stream>& stream, Work work);
@@ -39,11 +42,13 @@ public:
 
 private:
     void stall(int error);
-    bool shares_a_card() const;
+    bool any_pair(bool (*holds)(const Seat&, const Seat&)) const;
     // Finishes the set-up once every rank has joined, and returns its status.
     int connect();
 
+    const bool has_deadlock_;
     std::once_flag connected_;
+    size_t channel_bytes_ = 0;
     std::atomic<int> async_error_{0};
     std::atomic<bool> aborted_{false};
     uint64_t barriers_ = 0;

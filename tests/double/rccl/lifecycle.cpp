@@ -4,6 +4,7 @@
 #include <list>
 
 #include "rccl/group.hpp"
+#include "rccl/release.hpp"
 
 namespace fake::rccl {
 
@@ -22,7 +23,6 @@ struct Config {
 
 namespace {
 
-constexpr int kVersion = 22707;
 constexpr unsigned kConfigMagic = 0xcafebeef;
 // Keeps a caller that polls for the other ranks from taking a core.
 constexpr useconds_t kInProgressSleep = 500;
@@ -59,7 +59,7 @@ int ending_call(const char* name, Handle handle, void (Communicator::*end)()) {
         const auto comm = find<Communicator>(handle);
         ((*comm).*end)();
         retire(handle);
-        trace_free_bytes(comm->card);
+        comm->disconnect();
     });
 }
 
@@ -68,10 +68,8 @@ int ending_call(const char* name, Handle handle, void (Communicator::*end)()) {
 extern "C" {
 
 int ncclGetVersion(int* version) {
-    return call(__func__, [&] { out(version) = kVersion; });
+    return call(__func__, [&] { out(version) = version_code(); });
 }
-
-const char* ncclGetLastError(Handle) { return ""; }
 
 int ncclGetUniqueId(UniqueId* id) {
     return call(__func__, [&] { out(id) = {new_board(), {}}; });
