@@ -1,35 +1,49 @@
-# Builds the test double into $(OUT)/lib. See README.md.
+# Builds the test double into $(OUT)/lib and $(OUT)/cuda/lib. See README.md.
 OUT ?= ../../target/double
-LIB := $(abspath $(OUT))/lib
+ROOT := $(abspath $(OUT))
+OBJ := $(ROOT)/obj
+LIB := $(ROOT)/lib
+CUDA_LIB := $(ROOT)/cuda/lib
 CORE := $(LIB)/libcollbench_double.so
-VENDOR := $(addprefix $(LIB)/,libamdhip64.so.7 libhiprtc.so.7 librccl.so.1 libhipblaslt.so.1)
+ROCM := $(addprefix $(LIB)/,libamdhip64.so.7 libhiprtc.so.7 librccl.so.1 libhipblaslt.so.1)
+CUDA := $(addprefix $(CUDA_LIB)/,libcuda.so.1 libnvrtc.so.13 libnccl.so.2 libcublasLt.so.13)
 FLAGS := -std=c++17 -Wall -Wextra -Werror -pthread -fPIC -I.
 # Only the code that touches every element is worth optimising.
-NUMERIC := -O2 -ftree-vectorize -fvect-cost-model=dynamic -fwrapv -march=native
+$(OBJ)/rccl.o $(OBJ)/hipblaslt.o: FLAGS += -O2 -ftree-vectorize -fvect-cost-model=dynamic -fwrapv -march=native
 
-# A library is one translation unit, which builds several times faster. The rename keeps concurrent builds safe.
-define library
-@mkdir -p $(LIB)
-$(CXX) $(FLAGS) $(1) -shared $(addprefix -include ,$(filter %.cpp,$^)) -x c++ /dev/null -x none \
-	$(filter $(CORE),$^) -Wl,-soname,$(@F),-rpath,$(LIB),-z,nodelete,-z,defs -ldl -o $@.$$$$ && mv $@.$$$$ $@
+# The rename keeps concurrent builds safe.
+define build
+@mkdir -p $(@D)
+$(CXX) $(FLAGS) $(1) -o $@.$$$$ && mv $@.$$$$ $@
 endef
+LINK = -shared $(filter %.o,$^) $(filter $(CORE),$^) -Wl,-soname,$(@F),-rpath,$(LIB),-z,nodelete,-z,defs -ldl
 
 .PHONY: all check
-all: $(VENDOR)
+all: $(ROCM) $(CUDA)
 
-$(CORE): $(wildcard core/*) Makefile
-	$(call library)
-$(LIB)/libamdhip64.so.7: $(wildcard hip/*) hiprtc/image.hpp hiprtc/kernel_entry.hpp $(CORE)
-	$(call library)
-$(LIB)/libhiprtc.so.7: $(wildcard hiprtc/*) $(CORE)
-	$(call library)
-$(LIB)/librccl.so.1: $(wildcard rccl/*) $(CORE)
-	$(call library,$(NUMERIC))
-$(LIB)/libhipblaslt.so.1: $(wildcard hipblaslt/*) $(CORE)
-	$(call library,$(NUMERIC))
+# A folder is one translation unit, which builds several times faster.
+.SECONDEXPANSION:
+$(OBJ)/%.o: $$(wildcard $$*/*) $(wildcard */*.hpp) Makefile
+	$(call build,-c $(addprefix -include ,$(filter %.cpp,$^)) -x c++ /dev/null)
 
-$(LIB)/../self-test: $(wildcard check/*) $(VENDOR)
-	$(CXX) $(FLAGS) $(addprefix -include ,$(filter %.cpp,$^)) -x c++ /dev/null -x none $(VENDOR) \
-		-Wl,-rpath,$(LIB) -o $@
-check: $(LIB)/../self-test
+$(CORE): $(OBJ)/core.o
+	$(call build,$(LINK))
+
+$(LIB)/libamdhip64.so.7: $(OBJ)/hip.o
+$(LIB)/libhiprtc.so.7: $(OBJ)/hiprtc.o
+$(LIB)/librccl.so.1: $(OBJ)/rccl.o
+$(LIB)/libhipblaslt.so.1: $(OBJ)/hipblaslt.o
+$(ROCM): $(CORE)
+	$(call build,$(LINK))
+
+$(CUDA_LIB)/libcuda.so.1: $(OBJ)/cuda.o $(OBJ)/hip.o
+$(CUDA_LIB)/libnvrtc.so.13: $(OBJ)/nvrtc.o $(OBJ)/hiprtc.o
+$(CUDA_LIB)/libnccl.so.2: $(OBJ)/rccl.o
+$(CUDA_LIB)/libcublasLt.so.13: $(OBJ)/cublaslt.o $(OBJ)/hipblaslt.o
+$(CUDA): $(CORE) cuda-exports.map
+	$(call build,$(LINK) -Xlinker --version-script=cuda-exports.map)
+
+$(ROOT)/self-test: $(OBJ)/check.o $(ROCM) $(CUDA)
+	$(call build,$^ -Xlinker -rpath=$(LIB):$(CUDA_LIB))
+check: $(ROOT)/self-test
 	$<

@@ -16,6 +16,7 @@ namespace {
 
 constexpr int kMaxCards = 64;
 
+std::atomic<bool> cuda_started;
 thread_local Card thread_card = kHost;
 std::atomic<bool> peer_access[kMaxCards][kMaxCards];
 
@@ -57,6 +58,10 @@ std::vector<Card> select_visible(const std::vector<Card>& cards, const char* lis
 
 Machine* read_machine() {
     const std::vector<std::string> ids = read_bus_ids();
+    if (is_cuda())
+        return new Machine{ids, select_visible(read_order(ids.size()), getenv("CUDA_VISIBLE_DEVICES")),
+                           setting("NAME", "NVIDIA H100 80GB HBM3"), setting("ARCH", "sm_90"),
+                           size_t(number(setting("MEMORY", "80G")))};
     const char* hip = getenv("HIP_VISIBLE_DEVICES");
     const std::vector<Card> rocr = select_visible(read_order(ids.size()), getenv("ROCR_VISIBLE_DEVICES"));
     return new Machine{ids, select_visible(rocr, hip ? hip : getenv("CUDA_VISIBLE_DEVICES")),
@@ -69,6 +74,10 @@ bool end_matches(const std::string& end, Card card) {
 }
 
 }  // namespace
+
+void start_cuda() { cuda_started = true; }
+
+bool is_cuda() { return cuda_started; }
 
 // Shared state is never destroyed, here and elsewhere: stream threads may outlive main.
 const Machine& machine() {
@@ -104,7 +113,8 @@ void choose_card(Card card) { thread_card = card; }
 Card chosen_card() { return thread_card; }
 
 Card current_card() {
-    if (thread_card == kHost) reject(Misuse::Device, "wrong device: this thread never called hipSetDevice");
+    if (thread_card == kHost)
+        reject(Misuse::Device, "wrong device: this thread never called hipSetDevice or cuCtxSetCurrent");
     return thread_card;
 }
 

@@ -15,6 +15,9 @@ struct Machine {
     std::string name, arch;
     size_t memory_bytes;
 };
+// Makes the cards NVIDIA's, for the rest of the process. It must come before the first use of `machine`.
+void start_cuda();
+bool is_cuda();
 const Machine& machine();
 bool is_gfx12();
 

@@ -155,7 +155,7 @@ void release(const void* base, Origin origin) {
     if (origin == Origin::Device) trace_free_bytes(allocation->card);
 }
 
-bool exports_leak() { return number(setting("LEAK", "1")); }
+bool exports_leak() { return !is_cuda() && number(setting("LEAK", "1")); }
 
 void withhold(Card card, size_t bytes) {
     const std::lock_guard lock(memory_mutex);

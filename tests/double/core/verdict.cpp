@@ -13,7 +13,7 @@ namespace fake {
 namespace {
 
 std::atomic<bool> violated, leaks_excused;
-thread_local const char* running_call = "exit";
+thread_local const char* running_call = nullptr;
 
 void judge_process(int status, void*) {
     // A process that hung, was interrupted or could not start is not expected to tidy up.
@@ -28,7 +28,10 @@ void judge_process(int status, void*) {
 }  // namespace
 
 int guarded(const char* call, const Statuses& statuses, const std::function<void()>& body) {
-    const char* outer = running_call;
+    if (running_call) {
+        body();
+        return 0;
+    }
     running_call = call;
     int status = 0;
     try {
@@ -38,17 +41,17 @@ int guarded(const char* call, const Statuses& statuses, const std::function<void
     } catch (const Failure& failure) {
         status = failure.status == kUsualError ? statuses.usual_error : failure.status;
     }
-    running_call = outer;
+    running_call = nullptr;
     return status;
 }
 
-const char* current_call() { return running_call; }
+const char* current_call() { return running_call ? running_call : "exit"; }
 
 void excuse_leaks() { leaks_excused = true; }
 
 void report(const std::string& why) {
     violated = true;
-    fprintf(stderr, "collbench-double: violation: %s: %s (process %d)\n", running_call, why.c_str(), getpid());
+    fprintf(stderr, "collbench-double: violation: %s: %s (process %d)\n", current_call(), why.c_str(), getpid());
 }
 
 void reject(Misuse misuse, const std::string& why) {

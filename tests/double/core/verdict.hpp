@@ -8,7 +8,7 @@ namespace fake {
 // The exit status of a process that broke a rule.
 constexpr int kFailedExit = 86;
 
-enum class Misuse { Value, Handle, Device, PeerAccess, Address, Context };
+enum class Misuse { Value, Handle, Device, PeerAccess, Address, Context, Uninitialised };
 
 struct Violation {
     Misuse misuse;
@@ -26,7 +26,8 @@ struct Statuses {
     int (*of)(Misuse);
 };
 
-// Runs the body of the C function `call` and returns its status.
+// Runs the body of the C function `call` and returns its status. Within another C function, as when a CUDA call
+// runs its ROCm counterpart, the outer one gives the name and returns the status.
 int guarded(const char* call, const Statuses& statuses, const std::function<void()>& body);
 // The C function that this thread is running.
 const char* current_call();

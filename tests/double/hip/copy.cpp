@@ -8,8 +8,6 @@
 namespace fake::hip {
 namespace {
 
-enum CopyKind { kHostToHost, kHostToDevice, kDeviceToHost, kDeviceToDevice, kInferred };
-
 void check_kind(int kind, const Span& to, const Span& from) {
     if (kind == kInferred || to.bytes == 0) return;
     const int actual = (from.card() == kHost ? 0 : kDeviceToHost) + (to.card() == kHost ? 0 : kHostToDevice);

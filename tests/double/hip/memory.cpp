@@ -6,16 +6,6 @@
 #include "hip/status.hpp"
 
 namespace fake::hip {
-
-// hipIpcMemHandle_t.
-struct IpcHandle {
-    FileAddress file;
-    uint64_t bytes, host;
-    int32_t card, ordinal;
-    char unused[16];
-};
-static_assert(sizeof(IpcHandle) == 64);
-
 namespace {
 
 constexpr unsigned kLazyEnablePeerAccess = 1;
@@ -83,7 +73,7 @@ int hipIpcOpenMemHandle(void** pointer, IpcHandle handle, unsigned flags) {
         require(flags == kLazyEnablePeerAccess, "flags must be hipIpcMemLazyEnablePeerAccess");
         check_importable(handle);
         inject({handle.bytes, handle.card});
-        if (setting("NO_IPC") == "open") throw Failure{kInvalidDevicePointer};
+        if (setting("NO_IPC") == "open") throw Failure{is_cuda() ? kMapFailed : kInvalidDevicePointer};
         if (handle.card != current_card() && !can_access(current_card(), handle.card))
             throw Failure{kPeerAccessUnsupported};
         auto file = std::make_unique<SharedFile>(handle.file);

@@ -33,7 +33,7 @@ constexpr struct ErrorName {
     {kInvalidDevice, "hipErrorInvalidDevice"},
     {kInvalidImage, "hipErrorInvalidImage"},
     {kInvalidContext, "hipErrorInvalidContext"},
-    {205, "hipErrorMapFailed"},
+    {kMapFailed, "hipErrorMapFailed"},
     {kNoBinaryForGpu, "hipErrorNoBinaryForGpu"},
     {kPeerAccessUnsupported, "hipErrorPeerAccessUnsupported"},
     {kInvalidHandle, "hipErrorInvalidHandle"},

@@ -2,6 +2,7 @@
 #pragma once
 #include "core/hip_statuses.hpp"
 #include "core/inject.hpp"
+#include "hip/api.hpp"
 
 namespace fake::hip {
 

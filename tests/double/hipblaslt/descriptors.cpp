@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "hipblaslt/api.hpp"
+
 namespace fake::blaslt {
 namespace {
 

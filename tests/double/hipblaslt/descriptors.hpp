@@ -15,7 +15,7 @@ enum Operation { kAsIs = 111, kTransposed = 112 };
 enum Epilogue { kPlain = 1, kRelu = 2, kBias = 4, kGelu = 32 };
 
 struct Library : Object {
-    static constexpr const char* kKind = "hipBLASLt handle";
+    static constexpr const char* kKind = "GEMM library handle";
 };
 
 // Column-major.

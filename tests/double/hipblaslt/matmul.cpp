@@ -2,28 +2,11 @@
 #include "core/settings.hpp"
 #include "core/stream.hpp"
 #include "core/trace.hpp"
+#include "hipblaslt/api.hpp"
 #include "hipblaslt/multiply.hpp"
 #include "hipblaslt/solutions.hpp"
 
 namespace fake::blaslt {
-
-// hipblasLtMatmulAlgo_t.
-struct Algorithm {
-    int32_t solution;
-    uint64_t family;
-    size_t workspace_limit;
-};
-
-// hipblasLtMatmulHeuristicResult_t.
-struct Heuristic {
-    Algorithm algorithm;
-    size_t workspace_bytes;
-    int32_t state;
-    float waves;
-    int32_t reserved[4];
-};
-static_assert(sizeof(Algorithm) == 24 && sizeof(Heuristic) == 56);
-
 namespace {
 
 double scalar(const Problem& problem, const void* value) {

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "core/machine.hpp"
 #include "core/settings.hpp"
 
 namespace fake::blaslt {
@@ -19,7 +20,7 @@ int fastest_solution() { return 2 * configured_solutions() / 3; }
 
 }  // namespace
 
-int configured_solutions() { return number(setting("SOLUTIONS", "700")); }
+int configured_solutions() { return number(setting("SOLUTIONS", is_cuda() ? "8" : "700")); }
 
 double efficiency(int solution) {
     if (solution == fastest_solution()) return 1;
@@ -35,6 +36,8 @@ size_t workspace_needed(int solution) {
 std::vector<int> listing_order(int count) {
     std::vector<int> order(count);
     std::iota(order.begin(), order.end(), 0);
+    // cuBLASLt lists only what it has ranked.
+    if (is_cuda()) return order;
     std::shuffle(order.begin() + std::min(count, kFavourites), order.end(), std::mt19937(getpid()));
     return order;
 }

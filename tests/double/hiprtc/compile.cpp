@@ -44,7 +44,7 @@ void write_file(const std::string& path, const std::string& text) {
     fclose(file);
 }
 
-// OUT/cache, beside the folder that holds this library.
+// `cache`, beside the folder that holds this library.
 std::string cache_folder() {
     Dl_info self = {};
     dladdr(double_shim_text, &self);

@@ -4,6 +4,7 @@
 
 #include "core/inject.hpp"
 #include "core/objects.hpp"
+#include "hiprtc/api.hpp"
 #include "hiprtc/compile.hpp"
 #include "hiprtc/image.hpp"
 
@@ -25,7 +26,7 @@ bool starts_with(const std::string& text, const char* prefix) { return text.rfin
 
 void compile_program(Program& program, const std::vector<std::string>& options) {
     ImageHeader header = {};
-    std::string arch = machine().arch;
+    std::string arch = options.empty() ? machine().arch : "";
     for (const std::string& option : options) {
         require(starts_with(option, "--offload-arch="), "the double takes no option but --offload-arch");
         arch = option.substr(option.find('=') + 1);

@@ -23,7 +23,7 @@ int failed(int status, const char* why) {
 
 Communicator::Communicator(const FileAddress& board_file, int size, int rank)
     : size(size), rank(rank), has_deadlock_(has_deadlock()) {
-    warn_at_start();
+    if (!is_cuda()) warn_at_start();
     card = current_card();
     require(0 <= rank && rank < size && size <= kMaxRanks, "the rank is out of range, or there are over 64");
     const SharedFile file(board_file);
@@ -49,7 +49,7 @@ bool Communicator::any_pair(bool (*holds)(const Seat&, const Seat&)) const {
 int Communicator::connect() {
     if (any_pair(share_a_card)) return failed(kInvalidUsage, "Duplicate GPU detected");
     // RCCL exports its channels' buffers even to ranks of its own process.
-    if (setting("NO_IPC") == "export" && any_pair(share_a_host))
+    if (!is_cuda() && setting("NO_IPC") == "export" && any_pair(share_a_host))
         return failed(kRuntimeError, "hipIpcGetMemHandle failed : invalid argument");
     const int ring_neighbours = std::min(size - 1, 2);
     const size_t bytes = kChannelBytes * kChannels * ring_neighbours;

@@ -11,6 +11,7 @@ namespace {
 constexpr int kAffectedVersion = 22707;
 
 bool read_deadlock() {
+    if (is_cuda()) return false;
     const std::string mode = setting("DEADLOCK", is_gfx12() && version_code() == kAffectedVersion ? "1" : "0");
     if (mode == "always") return true;
     const char* protocol = getenv("NCCL_PROTO");
