@@ -1,4 +1,4 @@
-//! Building the test double of the ROCm libraries, and running its self-test.
+//! Building the test double of the ROCm and CUDA libraries, and running its self-test.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -13,6 +13,9 @@ pub static ROCM_PATH: LazyLock<PathBuf> = LazyLock::new(|| {
     make(&folder, "all");
     folder
 });
+
+/// The value of `CUDA_PATH` that loads the double's CUDA face.
+pub static CUDA_PATH: LazyLock<PathBuf> = LazyLock::new(|| ROCM_PATH.join("cuda"));
 
 fn make(folder: &Path, target: &str) -> Outcome {
     // Tests may be separate processes, and one build serves them all.

@@ -6,6 +6,7 @@ mod compute;
 mod doctor;
 pub mod double;
 mod gpu;
+mod gpu_cuda;
 mod gpu_faults;
 mod gpu_gemm;
 mod gpu_hardware;
