@@ -113,8 +113,10 @@ fn slow_collective(context: &Context, blamed: &Blamed) -> Option<Finding> {
     let (sequel, advice) = match context.has_isolated_copies() {
         true => (
             " No slow path explains it.",
-            "Run again with NCCL_DEBUG=INFO to see the transport: SHM in place of P2P costs about this much. RCCL needs \
-             HSA_FORCE_FINE_GRAIN_PCIE=1 and large BARs for P2P over PCIe.",
+            "Run again with NCCL_DEBUG=INFO to see the transport and the number of channels. Shared memory (SHM) in place of \
+             P2P costs about this much. On Intel, ARM and Zhaoxin CPUs, RCCL uses it by design between cards that are not \
+             under one switch tree, which is no fault of the machine. A ring across sockets may also have only 2 channels: \
+             run with NCCL_MIN_NCHANNELS=8 to see whether that is the limit.",
         ),
         false => ("", "Run `collbench p2p host-copy contention` to locate the cause."),
     };

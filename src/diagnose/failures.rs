@@ -4,33 +4,59 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{MOST_EVIDENCE, pairs_of, rank_in_all};
+use super::{MOST_EVIDENCE, cited, pairs_of, rank_in_all};
 use crate::record::{Cause, Finding, Kind, Measurement, Origin, Record, Severity, Status};
 use crate::units::{Rank, counted, rank_list};
+
+/// How HIP refuses to launch a kernel that needs PCIe atomics, as RCCL's do.
+const NO_ATOMICS_ERROR: &str = "the operation cannot be performed in the present state";
+/// The call that exports memory, which RCCL names in its own errors.
+const IPC_EXPORT: &str = "hipIpcGetMemHandle";
 
 pub fn findings(record: &Record) -> Vec<Finding> {
     let with =
         |status, cause| record.measurements.iter().filter(|m| m.status == status && m.cause == cause).collect_vec();
     let wrong_data = "Do not use this machine until the cause is found. Check the IOMMU and ACS settings with `collbench doctor`, \
                       look in `dmesg` for bus and memory errors, and swap any card that is named.";
-    let error = "Read the first error, since later ones may follow from it, and look in `dmesg` for a reset.";
-    let ipc = "This says nothing about the links. Run `collbench p2p` without a launcher: one process then drives every GPU and \
-               needs no IPC. On ROCm, also try with HSA_ENABLE_IPC_MODE_LEGACY unset.";
+    let ipc = "This says nothing about the links. For copies, run `collbench p2p` without a launcher: one process then drives \
+               every GPU and needs no IPC. That does not mend RCCL's collectives, because RCCL exports memory within one \
+               process too. On ROCm, also try with HSA_ENABLE_IPC_MODE_LEGACY unset.";
+    let (ipc_errors, other_errors): (Vec<_>, Vec<_>) = record
+        .measurements
+        .iter()
+        .filter(|measurement| measurement.status == Status::Error)
+        .partition(|measurement| measurement.cause == Some(Cause::Ipc) || error_has(measurement, IPC_EXPORT));
     [
         failure(record, &with(Status::WrongData, None), Kind::WrongData, "Wrong data", wrong_data),
-        failure(record, &with(Status::Error, None), Kind::Error, "An error", error),
-        failure(
-            record,
-            &with(Status::Error, Some(Cause::Ipc)),
-            Kind::IpcFailure,
-            "An IPC failure between processes",
-            ipc,
-        ),
+        errors(record, &other_errors),
+        failure(record, &ipc_errors, Kind::IpcFailure, "An IPC failure", ipc),
         no_peer_access(record, &with(Status::Unsupported, Some(Cause::NoPeerAccess))),
     ]
     .into_iter()
     .flatten()
     .collect()
+}
+
+fn error_has(measurement: &Measurement, text: &str) -> bool {
+    measurement.error.as_ref().is_some_and(|error| error.to_lowercase().contains(&text.to_lowercase()))
+}
+
+/// The finding for errors other than IPC's.
+fn errors(record: &Record, failed: &[&Measurement]) -> Option<Finding> {
+    let advice = "Read the first error, since later ones may follow from it, and look in `dmesg` for a reset.";
+    let mut finding = failure(record, failed, Kind::Error, "An error", advice)?;
+    if failed.iter().any(|measurement| error_has(measurement, NO_ATOMICS_ERROR)) {
+        let checks =
+            record.platform.iter().filter(|check| check.kind == Kind::NoAtomics && check.is_alarm()).collect_vec();
+        let next = match checks.first() {
+            Some(check) => format!("The platform check found them missing. {}", check.advice),
+            None => "Check for them with `collbench doctor` and `sudo dmesg | grep -i atomic`.".to_owned(),
+        };
+        finding.advice =
+            format!("RCCL gives \"{NO_ATOMICS_ERROR}\" when PCIe atomics do not reach the CPU from a card. {next}");
+        finding.evidence.extend(checks.into_iter().map(cited));
+    }
+    Some(finding)
 }
 
 fn failure(record: &Record, failed: &[&Measurement], kind: Kind, what: &str, advice: &str) -> Option<Finding> {
@@ -113,4 +139,52 @@ fn no_peer_access(record: &Record, refused: &[&Measurement]) -> Option<Finding> 
             .to_owned(),
         ..Finding::new(Kind::NoPeerAccess, severity, summary)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Suite, Unit};
+    use crate::units::Bytes;
+
+    const REFUSED: &str = "ncclAllReduce returned ncclUnhandledCudaError, \"HIP failure 'the operation cannot be performed \
+                           in the present state'\" (status 1)";
+
+    fn finding_for(error: &str, platform: Vec<Finding>) -> Finding {
+        let mut record = Record { platform, ..Record::new(Origin::Measured, "rocm", String::new(), Vec::new()) };
+        let measured = Measurement::measured(Suite::Pairs, vec![0, 1], Bytes(0), 0.0, Unit::GigabytesPerSecond);
+        record.measurements.push(Measurement {
+            status: Status::Error,
+            value: None,
+            error: Some(error.into()),
+            ..measured
+        });
+        findings(&record).into_iter().exactly_one().unwrap()
+    }
+
+    #[test]
+    fn a_refused_kernel_points_to_atomics() {
+        let check = |severity| Finding {
+            advice: "Move the card.".into(),
+            ..Finding::new(Kind::NoAtomics, severity, "No atomics from GPU 1")
+        };
+        let confirmed = finding_for(REFUSED, vec![check(Severity::Warn)]);
+        assert!(confirmed.advice.ends_with("found them missing. Move the card."), "{confirmed:?}");
+        assert_eq!(confirmed.evidence.last().unwrap(), "Platform check: No atomics from GPU 1");
+
+        // The check is only `info` for a card that the run does not use.
+        let unconfirmed = finding_for(REFUSED, vec![check(Severity::Info)]);
+        assert!(unconfirmed.advice.contains("PCIe atomics") && unconfirmed.advice.contains("collbench doctor"));
+        assert_eq!(unconfirmed.evidence.len(), 1);
+
+        assert!(!finding_for("out of memory", vec![check(Severity::Warn)]).advice.contains("atomics"));
+    }
+
+    #[test]
+    fn a_collective_that_cannot_export_memory_is_an_ipc_failure() {
+        let finding =
+            finding_for("ncclSend returned ncclUnhandledCudaError, \"hipIpcGetMemHandle failed\"", Vec::new());
+        assert_eq!(finding.kind, Kind::IpcFailure);
+        assert!(finding.advice.contains("does not mend RCCL's collectives"), "{finding:?}");
+    }
 }

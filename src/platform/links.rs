@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::Outcome;
 use super::survey::{Survey, links, name, names};
-use crate::record::telemetry::BUSY_PERCENT;
+use crate::record::telemetry::{BUSY_PERCENT, power_shows_load};
 use crate::record::{Finding, Kind, Severity};
 use crate::stats::usual;
 use crate::topology::pci::Errors;
@@ -21,8 +21,8 @@ const RESEAT: &str = "Power off and reseat the card, its riser and its cables. I
 
 enum State {
     Sound,
-    /// Narrow, in a way that power saving could explain.
-    Undecided,
+    /// Below its ability, and nothing tells whether it is saving power. Holds the reason.
+    Undecided(&'static str),
     Degraded(Severity, &'static str),
 }
 
@@ -34,14 +34,14 @@ pub fn training(survey: &Survey<'_>) -> Outcome {
     for part in parts {
         match state(survey, part) {
             State::Sound => {}
-            State::Undecided => undecided.push(part),
+            State::Undecided(reason) => undecided.push((reason, part)),
             State::Degraded(severity, reason) => findings.push(degraded(survey, part, severity, reason)),
         }
     }
-    if !undecided.is_empty() {
-        let summary = format!("The link of {} is narrow, but a Radeon may narrow its link at idle", names(&undecided));
+    for (reason, parts) in undecided.into_iter().into_group_map().into_iter().sorted_by_key(|(reason, _)| *reason) {
+        let summary = format!("The link of {} {reason}", names(&parts));
         findings.push(Finding {
-            evidence: undecided.iter().map(|part| reading(part)).collect(),
+            evidence: parts.iter().map(|part| reading(part)).collect(),
             advice: "Read the links under load: `collbench run p2p` does so.".to_owned(),
             ..Finding::new(Kind::Unchecked, Severity::Info, summary)
         });
@@ -58,17 +58,24 @@ fn state(survey: &Survey<'_>, part: &Part) -> State {
     let top_level = levels.last().copied().unwrap_or_default();
     let wider_at_this_speed =
         |other: &Part| other.current_link().generation == now.generation && now.is_narrower_than(other.current_link());
+    let rests = levels.contains(&now) || (!narrow && now.generation <= Some(FASTEST_RESTING_GENERATION));
+    let says_busy = card.and_then(|card| card.busy_percent) >= Some(BUSY_PERCENT);
+    let draws_power = card.is_some_and(|card| power_shows_load(card.power, card.power_cap));
     if !slow && !narrow {
         State::Sound
     } else if part.kind == PartKind::Switch {
         State::Degraded(severity, "A switch does not rest its uplink to save power.")
-    } else if card.and_then(|card| card.busy_percent) >= Some(BUSY_PERCENT) {
+    } else if says_busy && (draws_power || !survey.inventory.busy_sensor_sticks(part.bus_id)) {
         State::Degraded(severity, "The card is busy, so this is not power saving.")
     } else if top_level.is_below(part.link) {
         let severity = if top_level.is_narrower_than(part.link) { Severity::Fail } else { Severity::Warn };
         State::Degraded(severity, "The driver's highest link level, in pp_dpm_pcie, is below that too.")
-    } else if levels.contains(&now) || (!narrow && now.generation <= Some(FASTEST_RESTING_GENERATION)) {
+    } else if rests && says_busy {
+        State::Undecided("may be resting: the busy sensor shows load, but on gfx12 it can do so at idle")
+    } else if rests {
         State::Sound
+    } else if slow && card.is_some_and(|card| card.asleep) {
+        State::Undecided("is slow, but a sleeping card may rest its link")
     } else if !narrow {
         State::Degraded(severity, "Idle cards rest at Gen1 or Gen2, so this speed is unlikely to be power saving.")
     } else if !slow {
@@ -78,7 +85,7 @@ fn state(survey: &Survey<'_>, part: &Part) -> State {
     } else if !survey.is_amd(part) || survey.siblings(part).any(wider_at_this_speed) {
         State::Degraded(severity, "Cards of this kind keep more lanes at this speed.")
     } else {
-        State::Undecided
+        State::Undecided("is narrow, but a Radeon may narrow its link at idle")
     }
 }
 

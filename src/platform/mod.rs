@@ -95,7 +95,15 @@ pub fn examine(reading: &Reading, expected_gpus: Option<usize>) -> Result<Examin
 /// What a run starts with. A description has no settings to check, and a sysfs without GPUs says nothing of them.
 pub fn before_a_run(reading: &Reading) -> Result<Vec<Finding>> {
     let is_capture_of_gpus = !reading.inventory.functions.is_empty() && !reading.machine.gpus().is_empty();
-    Ok(if is_capture_of_gpus { examine(reading, None)?.findings } else { Vec::new() })
+    if !is_capture_of_gpus {
+        return Ok(Vec::new());
+    }
+    // A run judges links under its own load, and never by the busy sensor.
+    let mut reading = reading.clone();
+    for function in reading.inventory.functions.values_mut() {
+        function.card.busy_percent = None;
+    }
+    Ok(examine(&reading, None)?.findings)
 }
 
 /// Adds a host's own findings to a record, in the terms of the whole job.

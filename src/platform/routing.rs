@@ -82,36 +82,81 @@ pub fn payload(survey: &Survey<'_>) -> Outcome {
     Some(finding.into_iter().collect())
 }
 
-/// ROCm needs atomic operations from a card to the root port. CUDA does not.
+/// Whether atomic operations get from each AMD card to the CPU. RCCL needs them; CUDA does not.
+///
+/// The compute driver tells any user whether they do. The ports' registers, which need root, tell where they stop.
 pub fn atomics(survey: &Survey<'_>) -> Outcome {
-    let (mut gpus, mut evidence, mut all_known) = (Vec::new(), Vec::new(), true);
+    let (mut lacking, mut evidence) = (Vec::new(), Vec::new());
+    let (mut disputed, mut disputed_evidence) = (Vec::new(), Vec::new());
+    let mut all_known = true;
     for gpu in survey.cards().filter(|gpu| survey.is_amd(gpu)) {
         let above = |function: &&Function| survey.inventory.functions.get(&function.parent?);
         let ports = std::iter::successors(survey.function(gpu), above).skip(1).collect_vec();
-        all_known &= !ports.is_empty() && ports.iter().all(|port| port.atomics.is_some());
-        let faults = ports.iter().filter_map(|port| {
-            let fault = match port.atomics? {
-                atomics if port.parent.is_none() => (!atomics.completes).then_some("does not complete")?,
-                atomics if atomics.blocks_egress => "blocks",
-                atomics => (!atomics.routes).then_some("does not route")?,
-            };
-            Some(format!("Port {} {fault} atomic operations", port.bus_id))
-        });
-        let faults = faults.collect_vec();
-        gpus.extend((!faults.is_empty()).then_some(gpu));
-        evidence.extend(faults);
+        let faults = ports.iter().filter_map(|port| atomics_fault(port)).collect_vec();
+        match survey.inventory.kfd.get(&gpu.bus_id).and_then(|listed| listed.atomics) {
+            Some(false) => {
+                lacking.push(gpu);
+                evidence.extend(faults);
+                evidence.push(format!("The compute driver lists no atomics from {} to the CPU", name(gpu)));
+            }
+            Some(true) if faults.is_empty() => {}
+            Some(true) => {
+                disputed.push(gpu);
+                disputed_evidence.extend(faults);
+            }
+            None if faults.is_empty() => {
+                all_known &= !ports.is_empty() && ports.iter().all(|port| port.atomics.is_some())
+            }
+            None => {
+                lacking.push(gpu);
+                evidence.extend(faults);
+            }
+        }
     }
-    let finding = (!gpus.is_empty()).then(|| Finding {
-        links: links(&gpus),
-        evidence: evidence.into_iter().unique().collect(),
-        advice: "Move the card to a slot that is wired to the CPU, or enable AtomicOps in the BIOS or the switch's \
-                 firmware. In a virtual machine, the virtual root port must offer them. RCCL can fail without."
-            .to_owned(),
-        ..Finding::new(
-            Kind::NoAtomics,
-            Severity::Warn,
-            format!("PCIe atomics do not reach the CPU from {}", names(&gpus)),
-        )
-    });
-    (all_known || finding.is_some()).then(|| finding.into_iter().collect())
+
+    let mut findings = Vec::new();
+    if !lacking.is_empty() {
+        let summary = format!("PCIe atomics do not reach the CPU from {}", names(&lacking));
+        findings.push(Finding {
+            links: links(&lacking),
+            evidence: evidence.into_iter().unique().collect(),
+            advice:
+                "Move the card to a slot that is wired to the CPU, or enable AtomicOps in the BIOS or the switch's \
+                     firmware. In a virtual machine, the virtual root port must offer them. `sudo collbench doctor` \
+                     names the port at fault. RCCL can fail without atomics."
+                    .to_owned(),
+            ..Finding::new(Kind::NoAtomics, Severity::Warn, summary)
+        });
+    }
+    if !disputed.is_empty() {
+        let summary = format!("The driver enabled PCIe atomics for {}, but a port above lacks them", names(&disputed));
+        findings.push(Finding {
+            links: links(&disputed),
+            evidence: disputed_evidence.into_iter().unique().collect(),
+            advice: "ROCm goes by the driver. In a virtual machine the ports may not show what the hardware does. \
+                     `collbench run pairs` shows whether RCCL works."
+                .to_owned(),
+            ..Finding::new(Kind::NoAtomics, Severity::Info, summary)
+        });
+    }
+    if findings.is_empty() && !all_known {
+        return None;
+    }
+    Some(findings)
+}
+
+/// Why atomic operations stop at this port, if its registers say that they do.
+fn atomics_fault(port: &Function) -> Option<String> {
+    let atomics = port.atomics?;
+    let is_root_port = port.parent.is_none();
+    let fault = if is_root_port && !atomics.completes {
+        "does not complete"
+    } else if !is_root_port && atomics.blocks_egress {
+        "blocks"
+    } else if !is_root_port && !atomics.routes {
+        "does not route"
+    } else {
+        return None;
+    };
+    Some(format!("Port {} {fault} atomic operations", port.bus_id))
 }

@@ -1,8 +1,10 @@
 //! `collbench doctor`, on a sound server with one fault at a time.
 
+use std::process::Command;
+
 use serde_json::Value;
 
-use crate::support::{Scratch, findings, summary};
+use crate::support::{Outcome, Scratch, findings, summary};
 use crate::sysroot::{ACS_CONTROL, DEVICE_CAPABILITIES_2, DEVICE_CONTROL, Sysroot};
 
 /// Of two switches with three cards each.
@@ -65,7 +67,86 @@ fn links_that_power_saving_cannot_explain_are_degraded() {
     raises(&["warn link-degraded [0]"], |tree| {
         rest_all(tree, 16);
         tree.set(&tree.cards[0].gpu, "gpu_busy_percent", 99);
+        tree.set(&tree.cards[0].gpu, "hwmon/hwmon3/power1_average", 140_000_000);
     });
+}
+
+#[test]
+fn a_gfx12_busy_sensor_alone_does_not_make_a_resting_link_degraded() {
+    let stuck = |tree: &Sysroot| {
+        rest_all(tree, 16);
+        tree.set(&tree.cards[0].gpu, "gpu_busy_percent", 100);
+        tree.set(&tree.cards[0].gpu, "hwmon/hwmon3/power1_average", 90_000_000);
+    };
+    let result = examine(stuck);
+    assert_eq!(summary(&result), [""; 0]);
+    assert!(findings(&result, "unchecked")[0]["summary"].as_str().unwrap().contains("may be resting"), "{result:#}");
+    raises(&["warn link-degraded [0]"], |tree| {
+        stuck(tree);
+        tree.set(&tree.cards[0].gpu, "device", "0x744c");
+    });
+}
+
+#[test]
+fn a_sleeping_cards_sensors_are_neither_read_nor_captured() {
+    let scratch = Scratch::default();
+    let tree = Sysroot::new(&scratch, 1, 2);
+    rest_all(&tree, 16);
+    tree.train(1, "2.5", 1);
+    for card in &tree.cards {
+        tree.set(&card.gpu, "pp_dpm_pcie", "0: 2.5GT/s, x1 78Mhz *\n1: 32.0GT/s, x16 623Mhz");
+    }
+    tree.set(&tree.cards[1].gpu, "power/runtime_status", "suspended");
+    scratch.run("snapshot --root box box.tar.gz").exits(0);
+
+    // A snapshot holds exactly the files that were read.
+    let listing = Outcome::of(Command::new("tar").arg("tzf").arg(scratch.path("box.tar.gz"))).exits(0).stdout;
+    for sensor in ["gpu_busy_percent", "pp_dpm_pcie", "hwmon"] {
+        let was_read = |card: usize| listing.contains(&format!("{}/{sensor}", tree.cards[card].gpu));
+        assert_eq!((was_read(0), was_read(1)), (true, false), "{sensor}");
+    }
+    for source in ["box", "box.tar.gz"] {
+        let result = scratch.run(&format!("doctor {source} --json")).exits(0).json();
+        assert_eq!(summary(&result), [""; 0]);
+        assert!(findings(&result, "unchecked")[0]["summary"].as_str().unwrap().contains("sleeping"), "{result:#}");
+    }
+}
+
+#[test]
+fn the_compute_driver_tells_of_atomics_without_root() {
+    let with_flags = |flags| {
+        let scratch = Scratch::default();
+        let tree = Sysroot::new(&scratch, 2, 3);
+        tree.add_kfd(|_, _| true);
+        tree.set_cpu_link_flags(4, flags);
+        tree.drop_privileges();
+        scratch.run("snapshot --redact --root box box.tar.gz").exits(0);
+        let result = scratch.run("doctor box.tar.gz --json").exits(0).json();
+        assert_eq!(result["findings"], scratch.run("doctor box --json").json()["findings"]);
+        result
+    };
+    for flags in [0b1101, 0b0101, 0b1001] {
+        assert_eq!(summary(&with_flags(flags)), ["warn no-atomics [4]"]);
+    }
+    assert_eq!(status(&with_flags(0b0011), "atomics"), "ok");
+    assert_eq!(status(&with_flags(0), "atomics"), "unknown", "flags that the driver did not fill in");
+}
+
+#[test]
+fn the_ports_say_where_atomics_stop_and_the_driver_whether_they_do() {
+    let with_flags = |flags| {
+        examine(|tree| {
+            tree.add_kfd(|_, _| true);
+            tree.set_cpu_link_flags(1, flags);
+            tree.patch(&tree.cards[1].port, DEVICE_CAPABILITIES_2, &[0x10, 0]);
+        })
+    };
+    let agreed = with_flags(0b1101);
+    assert_eq!(summary(&agreed), ["warn no-atomics [1]"]);
+    let evidence = &findings(&agreed, "no-atomics")[0]["evidence"];
+    assert_eq!(evidence[0], "Port 0000:02:01.0 does not route atomic operations");
+    assert_eq!(evidence[1], "The compute driver lists no atomics from GPU 0000:16:00.0 to the CPU");
+    assert_eq!(status(&with_flags(1), "atomics"), "info");
 }
 
 #[test]

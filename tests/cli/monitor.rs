@@ -95,6 +95,26 @@ fn jitter_is_not_logged_and_power_saving_is_no_fault() {
 }
 
 #[test]
+fn what_cannot_be_read_has_no_value_and_sleep_is_no_fault() {
+    let scratch = Scratch::default();
+    let tree = Sysroot::new(&scratch, 1, 2);
+    let mut monitor = Monitor::start(&scratch, &tree);
+    std::fs::remove_file(tree.entry(&tree.cards[0].gpu).join("hwmon/hwmon3/freq1_input")).unwrap();
+    monitor.sees("cannot read clock");
+    tree.set(&tree.cards[1].gpu, "power/runtime_status", "suspended");
+    assert!(monitor.sees("asleep").ends_with(&format!("{} asleep", tree.cards[1].gpu)));
+    // A sleeping card has no link, and answers with ones.
+    tree.train(1, "2.5", 0);
+    tree.patch(&tree.cards[1].gpu, 0, &[0xff; 64]);
+
+    let result = monitor.stop(0);
+    assert_eq!(result["verdict"], "pass");
+    let values = |part: usize| &result["telemetry"]["parts"][part]["latest"]["values"];
+    assert!(values(1)["clock"].is_null() && values(1)["power"] == 15, "{}", values(1));
+    assert!(values(2)["power"].is_null() && values(2)["ecc-correctable"] == 0, "{}", values(2));
+}
+
+#[test]
 fn nvidia_cards_are_read_through_nvml() {
     let scratch = Scratch::default();
     let tree = Sysroot::new(&scratch, 1, 2);
@@ -163,4 +183,20 @@ fn a_gpu_run_checks_and_watches_the_cards_that_it_uses() {
     assert_eq!(summary(&results), ["fail link-degraded [0,1]"]);
     assert_eq!(findings(&results, "link-degraded").len(), 2, "the unused card is reported for information");
     assert_eq!(results["telemetry"]["parts"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn a_run_starts_with_the_drivers_word_on_atomics_and_without_the_busy_sensor() {
+    let scratch = Scratch::default();
+    let tree = Sysroot::new(&scratch, 1, 2);
+    tree.add_kfd(|_, _| true);
+    tree.set_cpu_link_flags(1, 0b1101);
+    tree.drop_privileges();
+    tree.train(0, "2.5", 16);
+    tree.set(&tree.cards[0].gpu, "gpu_busy_percent", 100);
+    tree.set(&tree.cards[0].gpu, "hwmon/hwmon3/power1_average", 140_000_000);
+    let cards = format!("BUS_IDS={},{}", tree.cards[0].gpu, tree.cards[1].gpu);
+    on_double(scratch.command(&format!("run p2p {SMALL} --topology box")), 2, &cards);
+    let platform = serde_json::json!({"findings": scratch.results("run")["platform"]});
+    assert_eq!(summary(&platform), ["warn no-atomics [1]"]);
 }

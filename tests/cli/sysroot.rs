@@ -158,9 +158,17 @@ impl Sysroot {
         }
     }
 
+    /// Sets the flags of the compute driver's link from a card to the CPU.
+    pub fn set_cpu_link_flags(&self, card: usize, flags: u32) {
+        let path = format!("sys/class/kfd/kfd/topology/nodes/{}/io_links/0/properties", card + 1);
+        self.write(&path, format!("type 2\nnode_from {}\nnode_to 0\nflags {flags}", card + 1));
+    }
+
     /// Lists every card with the compute driver, and a peer link wherever `reaches(from, to)`.
     pub fn add_kfd(&self, reaches: impl Fn(usize, usize) -> bool) {
+        self.write("sys/class/kfd/kfd/topology/nodes/0/properties", "cpu_cores_count 16\nsimd_count 0");
         for (from, card) in self.cards.iter().enumerate() {
+            self.set_cpu_link_flags(from, 1);
             let node = format!("sys/class/kfd/kfd/topology/nodes/{}", from + 1);
             let peers: Vec<usize> = (0..self.cards.len()).filter(|to| *to != from && reaches(from, *to)).collect();
             let location = usize::from_str_radix(&card.gpu[5..7], 16).unwrap() << 8;

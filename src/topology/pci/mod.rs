@@ -112,6 +112,8 @@ pub struct KfdGpu {
     pub partitions: u32,
     /// The GPUs that it may reach directly. Older kernels do not say.
     pub peers: Option<BTreeSet<BusId>>,
+    /// Whether the driver enabled atomic operations from it to the CPU.
+    pub atomics: Option<bool>,
 }
 
 /// The operating system's settings.

@@ -1,4 +1,4 @@
-//! The topology that AMD's compute driver publishes: partitions, xGMI links and who may reach whom.
+//! The topology that AMD's compute driver publishes: partitions, xGMI links, atomics and who may reach whom.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,6 +9,10 @@ use crate::units::MEGABYTES_PER_GIGABYTE;
 
 const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
 const XGMI: u64 = 11;
+/// In a link's `flags`: the kernel's `CRAT_IOLINK_FLAGS_ENABLED`. Where it is clear, the other bits were not filled in.
+const ENABLED: u64 = 1 << 0;
+/// `CRAT_IOLINK_FLAGS_NO_ATOMICS_32_BIT` and `CRAT_IOLINK_FLAGS_NO_ATOMICS_64_BIT`.
+const NO_ATOMICS: u64 = 1 << 2 | 1 << 3;
 
 struct Properties(HashMap<String, u64>);
 
@@ -38,15 +42,15 @@ pub fn read(files: &Files, inventory: &mut Inventory) {
         let [direct, indirect] =
             ["io_links", "p2p_links"].map(|kind| links(files, &format!("{NODES}/{number}/{kind}")));
         let peer = |link: &Properties| cards.get(&link.get("node_to")?).copied();
+        let is_cpu = |to: u64| nodes.get(&to).is_some_and(|node| node.positive("cpu_cores_count").is_some());
+        let cpu_link = direct.iter().find(|link| link.get("node_to").is_some_and(is_cpu));
         if !inventory.functions.contains_key(&bus_id) {
             let function = inventory.function(bus_id);
             function.class = Some(ids::CLASS_ACCELERATOR);
             function.vendor = Some(ids::AMD_GRAPHICS);
             function.device = node.get("device_id").and_then(|id| id.try_into().ok());
             // The CPUs' nodes come first, numbered as their NUMA nodes are.
-            let is_cpu = |to: &u64| nodes.get(to).is_some_and(|node| node.positive("cpu_cores_count").is_some());
-            let cpu = direct.iter().filter_map(|link| link.get("node_to")).find(is_cpu);
-            function.numa = cpu.and_then(|number| number.try_into().ok());
+            function.numa = cpu_link.and_then(|link| link.get("node_to")?.try_into().ok());
         }
         for link in direct.iter().filter(|link| link.get("type") == Some(XGMI)) {
             if let Some(joined) = peer(link).and_then(|to| inventory.connect(FabricKind::Xgmi, bus_id, Some(to))) {
@@ -56,6 +60,11 @@ pub fn read(files: &Files, inventory: &mut Inventory) {
         let gpu: &mut KfdGpu = inventory.kfd.entry(bus_id).or_default();
         gpu.partitions += 1;
         gpu.architecture = node.positive("gfx_target_version").map(architecture);
+        if let Some(flags) = cpu_link.and_then(|link| link.get("flags"))
+            && flags & ENABLED != 0
+        {
+            gpu.atomics = Some(flags & NO_ATOMICS == 0);
+        }
         if node.get("p2p_links_count") == Some(indirect.len() as u64) {
             gpu.peers.get_or_insert_default().extend(direct.iter().chain(&indirect).filter_map(peer));
         }

@@ -35,10 +35,14 @@ impl Export {
 }
 
 fn ipc_failure(device: &Device, error: &CallError) -> Failure {
-    let legacy = device.vendor().pick(", or try another value of HSA_ENABLE_IPC_MODE_LEGACY", "");
+    let on_rocm = device.vendor().pick(
+        ". That does not mend collectives, because RCCL exports memory within one process too: for those, try another \
+         value of HSA_ENABLE_IPC_MODE_LEGACY",
+        "",
+    );
     Failure::ipc(format!(
-        "IPC failed: {error}. This says nothing about the link. Run collbench without a launcher, where one process \
-         drives every GPU and needs no IPC{legacy}"
+        "IPC failed: {error}. This says nothing about the link. For copies, run collbench without a launcher, where one \
+         process drives every GPU and needs no IPC{on_rocm}"
     ))
 }
 
