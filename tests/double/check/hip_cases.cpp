@@ -90,6 +90,16 @@ const Cases behaviour{
          OK(copy(to, from, device) || hipStreamSynchronize(device.stream) || copy(to, from, device));
          CHECK(hipStreamSynchronize(device.stream) == 719 && to.read() == Ints({1, 0}));
      }},
+    {"a copy is skipped, or has one bit flipped", nullptr,
+     [] {
+         configure("INJECT", "skip:*Async:count=1;flip:*Async:byte=4");
+         const Device device(0);
+         const Buffer from({1, 2}), to({0, 0});
+         OK(copy(to, from, device) || hipStreamSynchronize(device.stream));
+         CHECK(to.read() == Ints({0, 0}));
+         OK(copy(to, from, device) || hipStreamSynchronize(device.stream));
+         CHECK(to.read() == Ints({1, 3}));
+     }},
     {"bytes cross between processes", nullptr,
      [] {
          across_processes(

@@ -41,6 +41,8 @@ Effect effect_named(const std::string& name) {
     if (name == "stream-hang") return Effect::StreamHang;
     if (name == "async-error") return Effect::AsyncError;
     if (name == "corrupt") return Effect::Corrupt;
+    if (name == "flip") return Effect::Flip;
+    if (name == "skip") return Effect::Skip;
     bad_setting("unknown kind of fault '" + name + "'");
 }
 
@@ -60,6 +62,7 @@ void apply_option(Rule& rule, const Assignment& option) {
     else if (key == "nth") rule.nth = number(value);
     else if (key == "count") rule.count = number(value);
     else if (key == "status") rule.fault.status = number(value);
+    else if (key == "byte") rule.fault.byte = number(value);
     else if (key == "unless") rule.disarmed |= environment_has(assignment(value));
     else bad_setting("unknown option '" + key + "' of a fault");
 }

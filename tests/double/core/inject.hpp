@@ -7,11 +7,12 @@
 
 namespace fake {
 
-enum class Effect { None, Error, Hang, Kill, StreamError, StreamHang, AsyncError, Corrupt };
+enum class Effect { None, Error, Hang, Kill, StreamError, StreamHang, AsyncError, Corrupt, Flip, Skip };
 
 struct Fault {
     Effect effect = Effect::None;
     int status = kUsualError;
+    size_t byte = 0;  // of the output, for a Flip
 };
 
 // What a rule can ask about the current call.

@@ -23,6 +23,12 @@ auto& open_streams = *new std::map<Stream*, std::shared_ptr<Stream>>;
 void run_with_fault(const Work& work) {
     if (work.fault.effect == Effect::StreamHang) hang();
     if (work.fault.effect == Effect::StreamError) throw Failure{work.fault.status};
+    if (work.fault.effect == Effect::Skip) return;
+    if (work.fault.effect == Effect::Flip && work.fault.byte < work.output.bytes) {
+        work.run();
+        work.output.data[work.fault.byte] ^= 1;
+        return;
+    }
     if (work.fault.effect != Effect::Corrupt || !work.output.data) return work.run();
     char* second_half = work.output.data + work.output.bytes / 2;
     const std::string before(second_half, work.output.data + work.output.bytes);
