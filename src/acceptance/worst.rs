@@ -77,7 +77,9 @@ impl<'a> Figures<'a> {
     }
 
     pub fn gemms(&self) -> BTreeMap<DataType, Worst<'a>> {
-        self.on_every_card(Suite::Gemm, |entry| Some(entry.gemm.as_ref()?.dtype))
+        // Only some cards have a figure alone, and all must be held to the same test.
+        let is_main = |entry: &Measurement| entry.label.as_deref() != Some(Measurement::ALONE);
+        self.on_every_card(Suite::Gemm, |entry| entry.gemm.as_ref().filter(|_| is_main(entry)).map(|spec| spec.dtype))
     }
 
     pub fn memory(&self) -> Option<Worst<'a>> {

@@ -53,21 +53,42 @@ pub struct Lap {
     pub wall: Option<[f64; 2]>,
 }
 
+/// What becomes of a step's communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AfterStep {
+    /// Later steps of the same members use it.
+    Keep,
+    Destroy,
+    /// A member has failed, so none may wait for another.
+    Abort,
+}
+
 /// One rank's side of a step.
 ///
 /// The coordinator calls each method on every rank concerned, and waits for all of them before it calls the next. So
-/// a step is `open` and `connect` on the ranks of all its works; then, on the ranks of work `index` only, `prepare`,
-/// any number of `time`, and `prime`, `time`, `check`; then `release`, whatever failed. The `time` calls of a step's
-/// works are interleaved, but each work's `prime`, `time`, `check` run back to back, so works may share buffers.
+/// a step is `unique_id` and `join`, if it needs a communicator that is not there yet; `open` and `connect` on the
+/// ranks of all its works; then, on the ranks of work `index` only, `prepare`, any number of `time`, and `prime`,
+/// `time`, `check`; then `release`, whatever failed. The `time` calls of a step's works are interleaved, but each
+/// work's `prime`, `time`, `check` run back to back, so works may share buffers.
 /// All works of a step are of one kind, and its collectives have the same members.
 pub trait Backend {
+    /// For the first member of a new communicator: makes the id that all members join with.
+    fn unique_id(&mut self, _members: &[Rank]) -> Result<Token, Failure> {
+        Ok(Token::new())
+    }
+
+    /// Makes the communicator of [`crate::work::communicator_members`]. A backend whose own are cheap need not.
+    fn join(&mut self, _members: &[Rank], _id: &Token) -> Result<(), Failure> {
+        Ok(())
+    }
+
     /// Allocates, and needs no other rank. Peers have released the previous step, so its buffers may be freed.
-    /// A search whose outcome the ranks must share runs here too.
     fn open(&mut self, works: &[Work]) -> Result<Token, Failure>;
 
-    /// Opens the peers' handles or creates the communicator.
-    fn connect(&mut self, _tokens: &BTreeMap<Rank, Token>) -> Result<(), Failure> {
-        Ok(())
+    /// Takes the ranks' latest tokens, to open their handles or to share a search with them. It is called again for as
+    /// long as any rank returns a token that is not empty.
+    fn connect(&mut self, _tokens: &BTreeMap<Rank, Token>) -> Result<Token, Failure> {
+        Ok(Token::new())
     }
 
     /// Fills the inputs and picks a kernel. Returns the method in words, or why this work alone cannot run.
@@ -82,8 +103,13 @@ pub trait Backend {
     /// Compares this rank's outputs with what they must be.
     fn check(&mut self, index: usize) -> Result<(), Failure>;
 
-    /// Closes imported handles and frees the communicator.
-    fn release(&mut self) -> Result<(), Failure>;
+    /// Closes imported handles.
+    fn release(&mut self, after: AfterStep) -> Result<(), Failure>;
+
+    /// How long the calls since the last time of asking would have taken on real hardware. 0 but in the simulator.
+    fn take_virtual_seconds(&mut self) -> f64 {
+        0.0
+    }
 
     /// The versions of the libraries that have been loaded so far.
     fn versions(&self) -> BTreeMap<String, String> {

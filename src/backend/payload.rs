@@ -31,6 +31,15 @@ struct Run {
     len: usize,
 }
 
+/// A part of a pattern that repeats one tile.
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    pub offset: usize,
+    pub len: usize,
+    /// The bytes after which it repeats.
+    pub period: usize,
+}
+
 impl Pattern {
     /// What `source` sends in a copy. A shorter one is a prefix of a longer one.
     pub fn sent_by(source: Rank, bytes: Bytes, seed: u64) -> Self {
@@ -44,6 +53,20 @@ impl Pattern {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// Whether a buffer must match it to the bit.
+    pub fn is_exact(&self) -> bool {
+        self.tolerance.is_none()
+    }
+
+    pub fn segments(&self) -> Vec<Segment> {
+        let (mut segments, mut offset) = (Vec::new(), 0);
+        for run in &self.runs {
+            segments.push(Segment { offset, len: run.len, period: run.tile.len() });
+            offset += run.len;
+        }
+        segments
     }
 
     /// The pieces that make up `len` bytes from `offset`, each with its position in those bytes.

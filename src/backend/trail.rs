@@ -40,6 +40,9 @@ impl Trail {
     /// Notes a call, or a wait for its completion, that ends only when other ranks have done their part.
     pub fn await_peers(&self, call: &'static str) {
         let mut state = self.state();
+        if state.call != call {
+            log::debug!("{call}, which needs the other ranks");
+        }
         (state.call, state.waits_for_peers) = (call, true);
     }
 

@@ -6,6 +6,7 @@ mod conclude;
 mod criteria;
 mod doctor;
 mod import;
+mod logging;
 mod manual;
 mod monitor;
 mod nccl_flags;
@@ -44,6 +45,9 @@ const EXIT_STATUS: &str = "0 pass or warn, 1 fail, 2 could not start, 3 incomple
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+
+    #[command(flatten)]
+    verbosity: logging::Verbosity,
 
     #[command(flatten)]
     run: run::RunArgs,
@@ -115,8 +119,12 @@ impl Command {
 
 pub fn main() -> ExitCode {
     let launcher = Launcher::detect();
-    let command = match Cli::try_parse() {
-        Ok(cli) => cli.command.unwrap_or(Command::Run(Box::new(cli.run))),
+    let arguments = logging::verbosity_after_command(std::env::args_os().collect(), Command::has_subcommand);
+    let command = match Cli::try_parse_from(arguments) {
+        Ok(cli) => {
+            cli.verbosity.start_log(launcher);
+            cli.command.unwrap_or(Command::Run(Box::new(cli.run)))
+        }
         // The launcher would kill rank 0 before it has spoken, if another rank failed first.
         Err(_) if launcher.is_some_and(|launcher| launcher.rank > 0) => return ExitCode::SUCCESS,
         Err(error) => {

@@ -7,6 +7,25 @@ const FIRST_ROUND_SHARE: f64 = 0.75;
 /// Runs double each round up to this many, beyond which a timing gets no steadier.
 const MOST_ITERATIONS: u32 = 32;
 
+/// The share of a GEMM's search budget in which the cards go through the library's list. The finalists get the rest.
+pub const SHARE_OF_BUDGET_FOR_THE_LIST: f64 = 0.75;
+
+/// How many solutions each of `cards` cards nominates. A few cards name more, since padding can change the order.
+pub fn nominees_per_card(cards: usize) -> usize {
+    (8 / cards.max(1)).max(2)
+}
+
+/// The runs that [`search`] makes after its first look at `count` candidates, each timing with an untimed run before it.
+pub fn runs_after_the_first_round(count: usize) -> u32 {
+    let (mut field, mut iterations, mut runs) = (count.div_ceil(2) as u32, 1, 0);
+    while field > 1 {
+        iterations = MOST_ITERATIONS.min(2 * iterations);
+        runs += field * (iterations + 1);
+        field = field.div_ceil(2);
+    }
+    runs
+}
+
 /// The winner comes without its time: the best of many short timings is biased, so it must be timed afresh.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Winner {
@@ -80,6 +99,19 @@ mod tests {
             let winner = winner.unwrap().unwrap();
             assert_eq!((winner.candidate, winner.tried), (fastest, 300));
             assert!(runs < 300 * MOST_ITERATIONS / 4, "{runs}");
+        }
+    }
+
+    #[test]
+    fn the_runs_of_a_search_are_known_beforehand() {
+        for count in [1, 2, 3, 44, 700] {
+            let mut runs = 0;
+            let counted = search::<()>(count, AMPLE, |candidate, iterations| {
+                runs += iterations + 1;
+                Ok(Some(candidate as f64))
+            });
+            assert!(counted.is_ok());
+            assert_eq!(runs, 2 * count as u32 + runs_after_the_first_round(count), "{count}");
         }
     }
 

@@ -8,9 +8,9 @@ mod siblings;
 use itertools::Itertools;
 
 use crate::catalog::Rating;
-use crate::record::{Finding, Kind, Measurement, Record, Severity, Suite};
+use crate::record::{Finding, GemmResults, Kind, Record, Severity, Suite};
 use crate::stats::median;
-use crate::units::figure;
+use crate::units::{Rank, figure};
 
 /// Cards that run together may lose this share of their speed alone, since they warm each other.
 const TOGETHER_LOSS: f64 = 0.10;
@@ -39,14 +39,9 @@ pub fn findings(record: &Record) -> Vec<Finding> {
         .into_iter()
         .chain(rated::findings(record))
         .chain(missing::finding(record))
-        .chain(together(record))
+        .chain(together(record).or_else(|| together_on_some_cards(record)))
         .chain(factors::finding(record))
         .collect()
-}
-
-/// The best that a measurement showed in any pass.
-fn best_pass(measurement: &Measurement) -> Option<f64> {
-    measurement.rate().and(measurement.best())
 }
 
 /// A CPU's cores share caches and a power budget by design, so only cards are judged.
@@ -62,7 +57,7 @@ fn together(record: &Record) -> Option<Finding> {
     let evidence = shares.iter().filter_map(|(product, share)| {
         let total = product.together?.rate()?;
         Some(format!(
-            "{}: {} TFLOP/s together, {} as a sum alone",
+            "{}: {} TFLOP/s together, against {} at the cards' speed alone",
             product.name(),
             figure(total),
             figure(total / share)
@@ -74,6 +69,40 @@ fn together(record: &Record) -> Option<Finding> {
                  beside the suite to see whether clocks fall as temperatures or power rise."
             .to_owned(),
         ..Finding::new(Kind::SlowTogether, Severity::Warn, summary)
+    })
+}
+
+/// Cards that trail only while the others are busy. Their figures alone have cleared them of being slow.
+fn together_on_some_cards(record: &Record) -> Option<Finding> {
+    let products = record.gemms(Suite::Gemm);
+    let (mut ranks, mut evidence) = (Vec::<Rank>::new(), Vec::new());
+    for rank in 0..record.devices.len() {
+        let is_slowed = |product: &&GemmResults| {
+            let noise = product.cards.get(&rank).and_then(|card| card.error_of_median()).unwrap_or(0.0);
+            product
+                .together_share_of(rank)
+                .is_some_and(|share| 1.0 - share >= TOGETHER_LOSS.max(siblings::SIGMAS * noise))
+        };
+        let shares =
+            products.iter().filter(is_slowed).filter_map(|product| product.together_share_of(rank)).collect_vec();
+        if let Some(share) = median(shares.iter().copied()).filter(|_| 2 * shares.len() > products.len()) {
+            ranks.push(rank);
+            evidence.push(format!("{}: {:.0}% of its speed alone", record.describe(rank), 100.0 * share));
+        }
+    }
+    let cards = ranks.iter().map(|rank| record.describe(*rank)).reduce(|list, next| format!("{list}, {next}"))?;
+    Some(Finding {
+        ranks,
+        evidence,
+        advice:
+            "Suspect the airflow or the power cable at that place. Run `collbench monitor` beside the suite to see \
+                 whether the card's clock falls as its temperature rises."
+                .to_owned(),
+        ..Finding::new(
+            Kind::SlowTogether,
+            Severity::Warn,
+            format!("GEMMs on {cards} slow down while all cards are busy."),
+        )
     })
 }
 

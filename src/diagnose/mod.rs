@@ -150,15 +150,27 @@ pub fn suspects(record: &Record, suite: Suite) -> Vec<&Measurement> {
 }
 
 fn trailing_siblings(record: &Record, suite: Suite) -> Vec<&Measurement> {
-    let is_local = |entry: &&Measurement| (entry.gemm.is_some() || entry.memory.is_some()) && entry.ranks.len() == 1;
-    let local = record.suite(suite).filter(is_local).filter(|_| !record.crowded);
-    let kinds = local.into_group_map_by(|entry| Measurement { ranks: Vec::new(), ..(*entry).clone() }.key());
-    let trailing = kinds.into_values().flat_map(|siblings| {
-        let least =
-            median(siblings.iter().filter_map(|entry| entry.value)).unwrap_or(0.0) * (1.0 - SUSPICIOUS_LOCAL_LOSS);
-        siblings.into_iter().filter(move |entry| entry.best().is_some_and(|best| best < least))
-    });
-    trailing.collect()
+    if record.crowded {
+        return Vec::new();
+    }
+    let least = |siblings: &[&Measurement]| {
+        median(siblings.iter().filter_map(|entry| entry.value)).unwrap_or(0.0) * (1.0 - SUSPICIOUS_LOCAL_LOSS)
+    };
+    let mut trailing = Vec::new();
+    for product in record.gemms(suite) {
+        let least = least(&product.cards.values().copied().collect_vec());
+        for (rank, card) in &product.cards {
+            if product.best_of(*rank).is_some_and(|best| best < least) {
+                trailing.push(*product.alone.get(rank).unwrap_or(card));
+            }
+        }
+    }
+    let kernels = record.suite(suite).filter_map(|entry| Some((entry.memory.as_deref()?, entry)));
+    for siblings in kernels.into_group_map().into_values() {
+        let least = least(&siblings);
+        trailing.extend(siblings.into_iter().filter(|entry| entry.best().is_some_and(|best| best < least)));
+    }
+    trailing
 }
 
 #[cfg(test)]

@@ -119,8 +119,8 @@ impl Journal {
                 self.file = None;
                 return Err(failure);
             }
-            self.unsynced = true;
         }
+        self.unsynced = true;
         self.ledger.apply(entry);
         Ok(())
     }
@@ -128,6 +128,11 @@ impl Journal {
     /// A rank 0 that was stopped is woken when the job ends. It must not then blame the others for its own absence.
     pub fn is_taken_over(&self) -> bool {
         self.file.as_ref().is_some_and(|(file, _)| file.metadata().is_ok_and(|now| now.len() > self.length))
+    }
+
+    /// Whether there are entries since the last time of asking.
+    pub fn take_unsynced(&mut self) -> bool {
+        std::mem::take(&mut self.unsynced)
     }
 
     /// Makes the entries so far survive the host's death.

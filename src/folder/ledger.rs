@@ -41,6 +41,16 @@ pub enum Entry {
     },
     Incident(Incident),
     Versions(BTreeMap<String, String>),
+    /// Variables that collbench has set for its own processes, and a sentence that says why.
+    Variables {
+        set: BTreeMap<String, String>,
+        note: String,
+    },
+    /// More time that a suite has taken, or without one, the start-up.
+    Seconds {
+        suite: Option<Suite>,
+        seconds: f64,
+    },
     Telemetry(Batch),
     /// Seconds of soak so far.
     Soaked(f64),
@@ -109,6 +119,7 @@ impl Ledger {
                 self.record.incidents.extend(cut_short);
                 self.record.notes.push(format!("Resumed at {at}."));
                 (self.record.variables, self.record.resume_command) = (variables, Some(resume_command));
+                self.record.own_variables.clear();
                 self.in_flight.clear();
                 self.finished = false;
             }
@@ -142,6 +153,15 @@ impl Ledger {
                 self.record.incidents.push(incident);
             }
             Entry::Versions(versions) => self.record.versions.extend(versions),
+            Entry::Variables { set, note } => {
+                self.record.variables.extend(set.clone());
+                self.record.own_variables.extend(set);
+                if !self.record.notes.contains(&note) {
+                    self.record.notes.push(note);
+                }
+            }
+            Entry::Seconds { suite: Some(suite), seconds } => *self.record.seconds.entry(suite).or_default() += seconds,
+            Entry::Seconds { suite: None, seconds } => self.record.start_up_seconds += seconds,
             Entry::Telemetry(batch) => self.record.telemetry.absorb(&batch),
             Entry::Soaked(seconds) => self.soaked = seconds,
             Entry::Finished => self.finished = true,

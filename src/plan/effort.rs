@@ -1,8 +1,7 @@
 //! How long to sample each case.
 
-use super::{Hardware, Step};
+use super::Hardware;
 use crate::record::Suite;
-use crate::work::Work;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Effort {
@@ -10,8 +9,6 @@ pub struct Effort {
     pub sample_seconds: f64,
     /// After this many seconds a case stops sampling, however uncertain its median is.
     pub budget_seconds: f64,
-    /// A guess at the cost of a communicator, for estimates only.
-    connect_seconds: f64,
 }
 
 impl Effort {
@@ -42,19 +39,11 @@ impl Effort {
         };
         // A few operations.
         let sample_seconds = if hardware == Hardware::TestDouble { 5e-6 } else { sample_seconds };
-        let connect_seconds = if hardware.is_cpus() { 0.0 } else { 0.5 };
-        Self { sample_seconds, budget_seconds, connect_seconds }
+        Self { sample_seconds, budget_seconds }
     }
 
     /// Suspects get the time that steady cells have saved.
     pub fn doubled(self) -> Self {
-        Self { sample_seconds: 2.0 * self.sample_seconds, budget_seconds: 2.0 * self.budget_seconds, ..self }
-    }
-
-    pub fn estimate(&self, step: &Step) -> f64 {
-        /// Warming up, filling and checking, against the sampling itself.
-        const OVERHEAD: f64 = 1.5;
-        let connects = step.cases.iter().any(|case| matches!(case.work, Work::Collective(_)));
-        step.cases.len() as f64 * self.budget_seconds * OVERHEAD + if connects { self.connect_seconds } else { 0.0 }
+        Self { sample_seconds: 2.0 * self.sample_seconds, budget_seconds: 2.0 * self.budget_seconds }
     }
 }

@@ -14,6 +14,26 @@ use crate::units::{Bytes, Rank};
 use crate::work::{DataType, Epilogue, GemmSpec, LadderStep, Layout, MemoryKernel, MemorySpec, Shape, Work};
 
 const LONGEST_SEARCH_SECONDS: f64 = 3600.0;
+/// How many of a host's cards are timed alone as well, in each GEMM. Two, so that one sick card spoils no comparison.
+const SAMPLE_ALONE: usize = 2;
+
+/// How a GPU's own GEMM figure is taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum GemmTiming {
+    /// With all cards of its host busy; a sample of the cards and any suspect are timed alone too
+    #[default]
+    Together,
+    /// With the other cards idle, one card after another, which takes several times as long
+    Alone,
+}
+
+impl GemmTiming {
+    /// What a journal that lacks the setting was measured with.
+    const fn of_old_journals() -> Self {
+        Self::Alone
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
 #[serde(default)]
@@ -34,9 +54,13 @@ pub struct LocalOptions {
     /// What the kernel does before it stores [default: none; also bias and gelu in gemm-layouts]
     #[arg(long, value_name = "EPILOGUE,...", value_delimiter = ',', ignore_case = true)]
     pub epilogue: Vec<Epilogue>,
-    /// Time to search for each GEMM's fastest solution; 0 takes the library's choice [default: 5; 0.5 in gemm-layouts]
+    /// Time to search for each GEMM's fastest solution; 0 takes the library's choice [default: at most 20; 0.5 in gemm-layouts]
     #[arg(long, value_name = "SECONDS", value_parser = parse_search)]
     pub search: Option<f64>,
+    /// How each GPU's figure in gemm is taken
+    #[arg(long, value_name = "HOW", default_value = "together")]
+    #[serde(default = "GemmTiming::of_old_journals")]
+    pub gemm_timing: GemmTiming,
     /// The size of each array in memory and memory-ladder [default: 128M; less on a CPU]
     #[arg(long, value_name = "BYTES")]
     pub memory_size: Option<Bytes>,
@@ -63,7 +87,8 @@ const GPU: Defaults = Defaults {
     cubes: &[2048, 3072, 4096],
     layout_cubes: &[2048, 4096],
     layout_epilogues: &[Epilogue::None, Epilogue::Bias, Epilogue::Gelu],
-    search_seconds: 5.0,
+    // Enough for one card to try every solution. Sixteen need a tenth of it.
+    search_seconds: 20.0,
     layout_search_seconds: 0.5,
     // 8192 × 8192, so that even a copy outgrows the R9600D's Infinity Cache several times.
     array: (DataType::Fp16, Bytes::mib(128)),
@@ -105,15 +130,29 @@ impl<'a> LocalWork<'a> {
         Self { options, defaults, timeout, hardware }
     }
 
-    /// All ranks together come first, so that CPUs search at the same time. GPUs do so when the step opens.
+    /// All ranks together come first, so that CPUs search at the same time. GPUs do so when the step connects.
     pub fn gemm_steps(&self, ranks: &[Rank]) -> Result<Vec<Vec<Case>>> {
         let can_overlap = ranks.len() > 1 && self.hardware != Hardware::CrowdedCpus;
-        let step = |spec: GemmSpec| {
+        // A CPU's cores slow each other by design, so only a figure alone says anything of one.
+        let with_each_card =
+            can_overlap && !self.hardware.is_cpus() && self.options.gemm_timing == GemmTiming::Together;
+        let mut sample = ranks.iter().cycle();
+        let mut steps = Vec::new();
+        for spec in self.gemms(false)? {
             let work = |ranks: &[Rank]| Work::Gemm { ranks: ranks.to_vec(), spec: spec.clone() };
-            let together = can_overlap.then(|| Case::labelled(Measurement::TOGETHER, work(ranks)));
-            together.into_iter().chain(ranks.chunks(1).map(|alone| Case::new(work(alone)))).collect()
-        };
-        Ok(self.gemms(false)?.into_iter().map(step).collect())
+            let mut cases = Vec::new();
+            if can_overlap {
+                cases.push(Case { with_each_card, ..Case::labelled(Measurement::TOGETHER, work(ranks)) });
+            }
+            if with_each_card {
+                let next = sample.by_ref().take(SAMPLE_ALONE);
+                cases.extend(next.map(|rank| Case::labelled(Measurement::ALONE, work(&[*rank]))));
+            } else {
+                cases.extend(ranks.iter().map(|rank| Case::new(work(&[*rank]))));
+            }
+            steps.push(cases);
+        }
+        Ok(steps)
     }
 
     /// One card runs all variants of a type and shape, so that a slow card cannot pass for a slow variant.
@@ -186,12 +225,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_gemm_runs_together_and_then_on_each_card() {
-        let steps =
-            LocalWork::new(&LocalOptions::default(), Duration::MAX, Hardware::Gpus).gemm_steps(&[0, 1, 2]).unwrap();
-        assert_eq!(steps.len(), 12);
-        let ranks = steps[0].iter().map(|case| case.work.ranks()).collect_vec();
-        assert_eq!(ranks, [vec![0, 1, 2], vec![0], vec![1], vec![2]]);
+    fn each_gemm_runs_together_and_then_alone_on_a_sample_that_reaches_every_card() {
+        let ranks_of = |gemm_timing, cards: usize| {
+            let options = LocalOptions { gemm_timing, ..LocalOptions::default() };
+            let steps = LocalWork::new(&options, Duration::MAX, Hardware::Gpus).gemm_steps(&(0..cards).collect_vec());
+            steps.unwrap().iter().map(|step| step.iter().map(|case| case.work.ranks()).collect_vec()).collect_vec()
+        };
+        let steps = ranks_of(GemmTiming::Together, 16);
+        assert!(steps.len() == 12 && steps.iter().all(|step| step.len() == 3 && step[0].len() == 16));
+        assert_eq!(steps.iter().flat_map(|step| &step[1..]).unique().count(), 16);
+        assert_eq!(ranks_of(GemmTiming::Alone, 3)[0], [vec![0, 1, 2], vec![0], vec![1], vec![2]]);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! From a topology and the user's settings to the steps of a run. Pure, so a resumed run derives the same plan.
 
 mod contention;
+pub mod costs;
 mod effort;
 mod hardware;
 mod local;
@@ -16,7 +17,7 @@ use itertools::Itertools;
 
 pub use effort::Effort;
 pub use hardware::Hardware;
-pub use local::LocalOptions;
+pub use local::{GemmTiming, LocalOptions};
 pub use settings::{BackendKind, Coverage, Settings};
 pub use step::{Case, Round, Step};
 pub use sweep::{Average, SweepOptions};
@@ -38,6 +39,8 @@ pub struct Plan {
     /// Suites that have no meaning here, each with its reason.
     pub skipped: Vec<String>,
     pub notes: Vec<String>,
+    /// An estimate, once `run::estimate` has made one.
+    pub start_up_seconds: f64,
 }
 
 #[derive(Clone, Debug)]
@@ -45,6 +48,8 @@ pub struct SuitePlan {
     pub suite: Suite,
     pub rounds: Vec<Round>,
     pub effort: Effort,
+    /// 0 until `run::estimate` has made an estimate.
+    pub estimated_seconds: f64,
 }
 
 impl SuitePlan {
@@ -53,13 +58,7 @@ impl SuitePlan {
     }
 
     pub fn measurements(&self) -> usize {
-        self.steps().map(|step| step.cases.len()).sum()
-    }
-
-    /// A rough figure from the sampling budget, for `--dry-run`.
-    pub fn estimated_seconds(&self) -> f64 {
-        let longest = |round: &Round| round.iter().map(|step| self.effort.estimate(step)).fold(0.0, f64::max);
-        self.rounds.iter().map(longest).sum()
+        self.steps().map(Step::measurements).sum()
     }
 }
 
@@ -94,7 +93,7 @@ impl Plan {
             let rounds = into_rounds(steps, graph);
             let in_turn = rounds.iter().filter_map(|round| round.iter().map(|step| step.cases.len()).max()).sum();
             let effort = Effort::new(suite, hardware, in_turn);
-            plan.suites.push(SuitePlan { suite, rounds, effort });
+            plan.suites.push(SuitePlan { suite, rounds, effort, estimated_seconds: 0.0 });
         }
         if let Some(sweep) = &settings.sweep {
             plan.skipped

@@ -6,20 +6,51 @@ use crate::record::{FlowRate, Measurement, Status, Suite};
 use crate::units::{Bytes, Rank, rank_list};
 use crate::work::Work;
 
-/// What yields one measurement.
+/// What yields one measurement, or one and another for each of its cards.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Case {
     pub label: Option<String>,
     pub work: Work,
+    /// For a GEMM on many cards at once: each card's own figure is a measurement too.
+    pub with_each_card: bool,
 }
 
 impl Case {
     pub fn new(work: Work) -> Self {
-        Self { label: None, work }
+        Self { label: None, work, with_each_card: false }
     }
 
     pub fn labelled(label: impl Into<String>, work: Work) -> Self {
-        Self { label: Some(label.into()), work }
+        Self { label: Some(label.into()), ..Self::new(work) }
+    }
+
+    /// The case that times a suspect's GEMM again, with the other cards idle.
+    pub fn gemm_alone(suspect: &Measurement) -> Option<Self> {
+        let work = Work::Gemm { ranks: suspect.ranks.clone(), spec: suspect.gemm.as_deref()?.clone() };
+        let label = if suspect.all_busy { Some(Measurement::ALONE.to_owned()) } else { suspect.label.clone() };
+        Some(Self { label, ..Self::new(work) })
+    }
+
+    /// For a GEMM on many cards at once, each card's part in it. Otherwise none.
+    pub fn parts(&self) -> Vec<(Rank, Self)> {
+        match &self.work {
+            Work::Gemm { ranks, spec } if ranks.len() > 1 => ranks
+                .iter()
+                .map(|&rank| (rank, Self::new(Work::Gemm { ranks: vec![rank], spec: spec.clone() })))
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// All the measurements that it yields, still without values.
+    pub fn measurements(&self, suite: Suite, status: Status) -> Vec<Measurement> {
+        let mut measurements = vec![self.measurement(suite, status)];
+        if self.with_each_card {
+            for (_, part) in self.parts() {
+                measurements.push(Measurement { all_busy: true, ..part.measurement(suite, status) });
+            }
+        }
+        measurements
     }
 
     pub fn bytes(&self) -> Bytes {
@@ -64,6 +95,11 @@ impl Step {
 
     pub fn ranks(&self) -> &[Rank] {
         &self.ranks
+    }
+
+    /// How many measurements it yields.
+    pub fn measurements(&self) -> usize {
+        self.cases.iter().map(|case| 1 + if case.with_each_card { case.work.ranks().len() } else { 0 }).sum()
     }
 
     /// How many cases take turns sample by sample, so that drift and noise fall on them alike. Sizes of a collective

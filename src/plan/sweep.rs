@@ -109,7 +109,8 @@ impl SweepOptions {
                 });
             // Sizes that round to the same count are one measurement, and those that round to nothing are none.
             let distinct = collectives.filter(|work| work.bytes.0 > 0).unique_by(|work| (work.spec, work.bytes));
-            let cases = distinct.map(|work| Case { label: name.clone(), work: Work::Collective(work) }).collect_vec();
+            let cases =
+                distinct.map(|work| Case { label: name.clone(), ..Case::new(Work::Collective(work)) }).collect_vec();
             ensure!(!cases.is_empty(), "no size up to {} gives each of {} ranks any data", self.maxbytes, ranks.len());
             steps.push(cases);
         }

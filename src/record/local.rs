@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Measurement, Record, Status};
 use crate::catalog::{Clues, Rating};
+use crate::stats::median;
 use crate::units::Rank;
 use crate::work::GemmSpec;
 
@@ -13,6 +14,9 @@ pub struct GemmResults<'a> {
     pub spec: &'a GemmSpec,
     /// Tells apart imported variants, such as PyTorch with and without tuning.
     pub label: Option<&'a str>,
+    /// Each card's main figure. Those of one product were all taken in the same way.
+    pub cards: BTreeMap<Rank, &'a Measurement>,
+    /// Where those were taken with all cards busy: the sample of cards and the suspects, each timed alone.
     pub alone: BTreeMap<Rank, &'a Measurement>,
     /// All the cards of a host at once; of several hosts, the slowest that has a figure.
     pub together: Option<&'a Measurement>,
@@ -23,11 +27,31 @@ impl GemmResults<'_> {
         self.label.map_or(self.spec.to_string(), |label| format!("{}, {label}", self.spec))
     }
 
-    /// The rate of all ranks at once over the sum of their rates alone.
+    /// A card's rate with all cards busy over its rate alone, if it has both.
+    pub fn together_share_of(&self, rank: Rank) -> Option<f64> {
+        Some(self.cards.get(&rank)?.rate()? / self.alone.get(&rank)?.rate()?)
+    }
+
+    /// The share of its speed alone that a card keeps when all are busy.
     pub fn together_share(&self) -> Option<f64> {
+        if !self.alone.is_empty() {
+            // The higher of two, since one of them may be there as a suspect.
+            let shares: Vec<f64> = self.alone.keys().filter_map(|rank| self.together_share_of(*rank)).collect();
+            return if shares.len() == 2 { Some(shares[0].max(shares[1])) } else { median(shares) };
+        }
         let together = self.together?;
-        let alone: Option<f64> = together.ranks.iter().map(|rank| self.alone.get(rank)?.rate()).sum();
-        Some(together.rate()? / alone?)
+        let alone = |rank| self.cards.get(rank).filter(|card| !card.all_busy)?.rate();
+        Some(together.rate()? / together.ranks.iter().map(alone).sum::<Option<f64>>()?)
+    }
+
+    /// The best that a card has shown, on the scale of the main figures: its own, or its best pass alone less what
+    /// the cards lose when all are busy.
+    pub fn best_of(&self, rank: Rank) -> Option<f64> {
+        let own = self.cards.get(&rank)?.best_rate()?;
+        let shares =
+            self.alone.keys().filter(|other| **other != rank).filter_map(|other| self.together_share_of(*other));
+        let alone = self.alone.get(&rank).and_then(|alone| alone.best_rate()).unwrap_or(0.0);
+        Some(own.max(alone * median(shares).unwrap_or(0.0)))
     }
 }
 
@@ -42,6 +66,11 @@ impl Measurement {
     /// Its value, if that can be divided by.
     pub fn rate(&self) -> Option<f64> {
         self.value.filter(|value| self.status == Status::Ok && value.is_normal() && *value > 0.0)
+    }
+
+    /// The highest rate of its passes.
+    pub fn best_rate(&self) -> Option<f64> {
+        self.rate().and(self.best())
     }
 
     pub fn rate_per_rank(&self) -> Option<f64> {
@@ -71,12 +100,15 @@ impl Record {
         let mut products = BTreeMap::new();
         for measurement in self.suite(suite) {
             let Some(spec) = measurement.gemm.as_deref() else { continue };
-            let label = measurement.label.as_deref().filter(|label| *label != Measurement::TOGETHER);
+            let label = measurement.label.as_deref();
+            let is_alone = label == Some(Measurement::ALONE);
+            let label = label.filter(|label| !is_alone && *label != Measurement::TOGETHER);
             let key = (spec.dtype, spec.shape, spec.output, spec.epilogue, spec.layout, label);
-            let results =
-                products.entry(key).or_insert(GemmResults { spec, label, alone: BTreeMap::new(), together: None });
+            let empty = GemmResults { spec, label, cards: BTreeMap::new(), alone: BTreeMap::new(), together: None };
+            let results = products.entry(key).or_insert(empty);
             if let [rank] = measurement.ranks[..] {
-                let best = results.alone.entry(rank).or_insert(measurement);
+                let best =
+                    if is_alone { &mut results.alone } else { &mut results.cards }.entry(rank).or_insert(measurement);
                 if measurement.rate() > best.rate() {
                     *best = measurement;
                 }

@@ -100,6 +100,9 @@ pub struct Measurement {
     /// The engine, kernel or library call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
+    /// Set on one card's GEMM that was timed while the other cards of its host ran the same one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub all_busy: bool,
     /// Set where the data was not checked: `sweep -c 0`, or a tool that does not check.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unchecked: bool,
@@ -129,6 +132,8 @@ impl Measurement {
     pub const TO_HOST: &str = "device-to-host";
     /// The label of a GEMM that all the ranks of a host run at once.
     pub const TOGETHER: &str = "together";
+    /// The label of a card's GEMM with the other cards idle, where its main figure is the one with all of them busy.
+    pub const ALONE: &str = "alone";
 
     /// A measurement without a value.
     pub fn new(suite: Suite, ranks: Vec<Rank>, bytes: Bytes, status: Status) -> Self {
@@ -147,6 +152,7 @@ impl Measurement {
             samples_us: Vec::new(),
             passes: Vec::new(),
             method: None,
+            all_busy: false,
             unchecked: false,
             error: None,
             cause: None,

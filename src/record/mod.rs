@@ -23,6 +23,7 @@ pub use curve::{Curve, SweepParameters};
 pub use device::{Device, DeviceDetails};
 pub use finding::{Finding, Kind, Severity, Verdict};
 pub use incident::{Incident, IncidentKind};
+pub use local::GemmResults;
 pub use measurement::{Cause, FlowRate, History, Measurement, Status, Unit};
 pub use suite::Suite;
 
@@ -74,6 +75,15 @@ pub struct Record {
     /// The environment variables that bear on the results.
     #[serde(default)]
     pub variables: BTreeMap<String, String>,
+    /// Those of `variables` that collbench set itself, for its own processes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub own_variables: BTreeMap<String, String>,
+    /// How long each suite took, set-up and checks included. In the simulator, virtual time.
+    #[serde(default)]
+    pub seconds: BTreeMap<Suite, f64>,
+    /// The time before the first suite, in which the ranks started and opened their cards.
+    #[serde(default)]
+    pub start_up_seconds: f64,
     /// Has no hosts where nothing is known.
     #[serde(default)]
     pub topology: Machine,
@@ -136,6 +146,9 @@ impl Record {
             devices,
             versions: BTreeMap::new(),
             variables: BTreeMap::new(),
+            own_variables: BTreeMap::new(),
+            seconds: BTreeMap::new(),
+            start_up_seconds: 0.0,
             topology: Machine::default(),
             platform: Vec::new(),
             telemetry: Telemetry::default(),

@@ -57,6 +57,10 @@ impl Suite {
         matches!(self, Self::P2p | Self::P2pPull | Self::P2pKernel | Self::P2pStaged | Self::P2pLatency)
     }
 
+    pub const fn is_collective(self) -> bool {
+        matches!(self, Self::Pairs | Self::Tiers | Self::Sweep | Self::PairsLatency)
+    }
+
     pub const fn is_latency(self) -> bool {
         matches!(self, Self::P2pLatency | Self::PairsLatency)
     }
@@ -73,7 +77,7 @@ impl Suite {
             Self::P2pKernel => "One-way P2P bandwidth, by kernel",
             Self::P2pStaged => "One-way bandwidth, staged through the host",
             Self::P2pBidir => "Two-way P2P bandwidth, summed",
-            Self::P2pLatency => "One-way P2P latency",
+            Self::P2pLatency => "P2P latency",
             Self::Contention => "Concurrent copies",
             Self::Pairs => "Pairwise all-reduce bus bandwidth",
             Self::Tiers => "All-reduce bus bandwidth by group",

@@ -9,8 +9,7 @@ const WORKAROUNDS: [(&str, &str); 2] = [("NCCL_PROTO", "Simple"), ("NCCL_P2P_DIS
 impl Record {
     /// The workarounds that bear on a suite, as `NAME=VALUE`, each with whether it is in force.
     fn workarounds(&self, suite: Suite) -> impl Iterator<Item = (String, bool)> {
-        let uses_library = matches!(suite, Suite::Pairs | Suite::Tiers | Suite::Sweep | Suite::PairsLatency);
-        let applies = uses_library && self.uses_gpu_libraries();
+        let applies = suite.is_collective() && self.uses_gpu_libraries();
         WORKAROUNDS.iter().filter(move |_| applies).map(|(name, value)| {
             (format!("{name}={value}"), self.variables.get(*name).is_some_and(|set| set.eq_ignore_ascii_case(value)))
         })

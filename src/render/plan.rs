@@ -3,23 +3,18 @@
 use serde_json::json;
 
 use super::table::Table;
-use crate::plan::{Plan, SuitePlan};
+use crate::plan::Plan;
 use crate::record::Record;
 
 fn total_seconds(plan: &Plan) -> f64 {
-    // The `sum` of nothing is -0.
-    plan.suites.iter().map(SuitePlan::estimated_seconds).fold(0.0, |sum, seconds| sum + seconds)
+    plan.suites.iter().fold(plan.start_up_seconds, |sum, suite| sum + suite.estimated_seconds)
 }
 
 pub fn text(record: &Record, plan: &Plan) -> String {
     let mut table = Table::new("plan", record.headline(), &["suite", "measurements", "steps", "rounds", "seconds"]);
     for suite in &plan.suites {
-        let counts = [
-            suite.measurements(),
-            suite.steps().count(),
-            suite.rounds.len(),
-            suite.estimated_seconds().ceil() as usize,
-        ];
+        let counts =
+            [suite.measurements(), suite.steps().count(), suite.rounds.len(), suite.estimated_seconds.ceil() as usize];
         table
             .rows
             .push(std::iter::once(suite.suite.to_string()).chain(counts.map(|count| count.to_string())).collect());
@@ -27,11 +22,12 @@ pub fn text(record: &Record, plan: &Plan) -> String {
     let skipped = record.skipped.iter().map(|reason| format!("Skipped {reason}.\n"));
     let remarks: String = skipped.chain(record.notes.iter().map(|note| format!("{note}\n"))).collect();
     let clock = if record.backend == "sim" { " of virtual time" } else { "" };
-    format!(
-        "{}{remarks}Estimated time: about {:.0} s{clock}, and less where figures are steady.\n",
-        table.text(),
-        total_seconds(plan).ceil()
-    )
+    let basis = if record.on_cpus() {
+        "and less where figures are steady".to_owned()
+    } else {
+        format!("with {:.0} s of start-up, if no figure has to be measured again", plan.start_up_seconds)
+    };
+    format!("{}{remarks}Estimated time: about {:.0} s{clock}, {basis}.\n", table.text(), total_seconds(plan).ceil())
 }
 
 pub fn json(record: &Record, plan: &Plan) -> String {
@@ -41,7 +37,7 @@ pub fn json(record: &Record, plan: &Plan) -> String {
             "measurements": suite.measurements(),
             "steps": suite.steps().count(),
             "rounds": suite.rounds.len(),
-            "estimated_seconds": suite.estimated_seconds(),
+            "estimated_seconds": suite.estimated_seconds,
         })
     });
     let plan = json!({

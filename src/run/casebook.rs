@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use anyhow::Result;
 
 use crate::folder::{Entry, Journal};
-use crate::plan::BackendKind;
 use crate::units::Rank;
 
 #[derive(Clone)]
@@ -30,12 +29,6 @@ impl Casebook {
 
     pub fn note(&self, entry: Entry) -> Result<()> {
         self.journal().append(entry)
-    }
-
-    /// A simulation cannot take the host down, so it does not wait for the disk.
-    pub fn sync(&self) -> Result<()> {
-        let mut journal = self.journal();
-        if journal.settings().backend == BackendKind::Sim { Ok(()) } else { journal.sync() }
     }
 
     /// The process ids of the ranks on this host, once they have said hello.

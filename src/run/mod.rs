@@ -1,7 +1,10 @@
 //! Carrying out a plan: start-up, warm-up, sampling, checks and deadlines, once for every backend.
 
 mod casebook;
+mod clock;
+mod communicators;
 mod desk;
+mod estimate;
 mod opening;
 mod phase;
 mod placement;
@@ -14,6 +17,7 @@ mod seating;
 mod simulation;
 mod stall;
 mod step;
+mod together;
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -79,6 +83,7 @@ pub fn follow(launcher: &Launcher, timeout: Duration, conclude: Conclude) -> Res
 
 /// The life of rank 0, or of the only process. Even a `job` that failed to parse must release the other ranks.
 pub fn lead(job: Result<Job>, launcher: Option<Launcher>, quiet: bool, conclude: Conclude) -> Result<Ending> {
+    let started = Instant::now();
     let is_new = matches!(job, Ok(Job::New { .. }));
     let (book, folder) = match job.and_then(|job| open_journal(job, launcher)) {
         Ok(opened) => opened,
@@ -109,14 +114,16 @@ pub fn lead(job: Result<Job>, launcher: Option<Launcher>, quiet: bool, conclude:
             return Err(give_up(error));
         }
         (Err(hang), _) => Some(hang),
-        (Ok(plan), None) => {
+        (Ok(mut plan), None) => {
             crew.dismiss();
-            return Ok(Ending::Planned(Box::new(book.journal().record().clone()), plan));
+            let journal = book.journal();
+            estimate::estimate(&mut plan, journal.record(), journal.settings())?;
+            return Ok(Ending::Planned(Box::new(journal.record().clone()), plan));
         }
         (Ok(plan), Some(folder)) => {
             let mut progress = Progress::new(quiet, launcher.is_some());
             progress.say(format!("{}, into {}", book.journal().record().headline(), folder.path().display()));
-            Schedule::new(&mut crew, &book, progress).run(&plan).err()
+            Schedule::new(&mut crew, &book, progress).run(&plan, started.elapsed()).err()
         }
     };
     Ok(Ending::Exit(finish(halt, crew, &book, folder.as_ref(), &conclude)))

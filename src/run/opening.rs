@@ -82,6 +82,13 @@ pub fn plan(book: &Casebook, mut seated: Seated) -> Result<Plan> {
         journal.append(Entry::Start { record: Box::new(seated.record), settings: Box::new(seated.settings) })?;
         journal.append(Entry::End { slot: 0 })?;
     }
+    if let Some((set, note)) = seated.own_variables {
+        journal.append(Entry::Variables { set, note })?;
+    }
+    for suite in &plan.suites {
+        log::info!("planned {}: {} measurements in {} steps", suite.suite, suite.measurements(), suite.steps().count());
+    }
+    plan.skipped.iter().for_each(|reason| log::info!("skipping {reason}"));
     Ok(plan)
 }
 

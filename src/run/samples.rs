@@ -48,6 +48,13 @@ impl Samples {
         Self { method, iterations: 1, ..Self::default() }
     }
 
+    /// The samples of cards that were timed together, as one. Each card's rate counts in full, however slow another is.
+    pub fn of_all(cards: &[&Self]) -> Self {
+        let count = cards.iter().map(|card| card.times.len()).min().unwrap_or(0);
+        let time = |sample: usize| cards.len() as f64 / cards.iter().map(|card| 1.0 / card.times[sample]).sum::<f64>();
+        Self { times: (0..count).map(time).collect(), ..Self::new(cards.first().and_then(|card| card.method.clone())) }
+    }
+
     /// Sizes a sample from the time that one operation took.
     pub fn calibrate(&mut self, seconds: f64, effort: &Effort) {
         self.iterations = (effort.sample_seconds / seconds).ceil().clamp(1.0, MOST_ITERATIONS) as u32;
@@ -57,20 +64,12 @@ impl Samples {
     /// work itself, all on one host.
     pub fn add(&mut self, work: &Work, laps: &[Lap], wall_counts: bool) {
         let mut seconds = combine(laps, Average::Longest);
-        match work {
-            // Each rank's rate counts in full, however slow its neighbour is.
-            Work::Gemm { .. } if laps.len() > 1 => {
-                seconds =
-                    laps.len() as f64 / laps.iter().map(|lap| 1.0 / lap.seconds.max(SHORTEST_SECONDS)).sum::<f64>();
+        if matches!(work, Work::Transfer(_)) && laps.len() > 1 && wall_counts {
+            let span = laps.iter().flat_map(|lap| lap.wall).flatten().minmax().into_option();
+            let by_wall = span.map_or(0.0, |(began, ended)| (ended - began) / f64::from(self.iterations));
+            if by_wall > SERIALISED * seconds {
+                (seconds, self.serialised) = (by_wall, self.serialised + 1);
             }
-            Work::Transfer(_) if laps.len() > 1 && wall_counts => {
-                let span = laps.iter().flat_map(|lap| lap.wall).flatten().minmax().into_option();
-                let by_wall = span.map_or(0.0, |(began, ended)| (ended - began) / f64::from(self.iterations));
-                if by_wall > SERIALISED * seconds {
-                    (seconds, self.serialised) = (by_wall, self.serialised + 1);
-                }
-            }
-            _ => {}
         }
         self.times.push(seconds);
         laps.iter().for_each(|lap| self.parts.entry(lap.part).or_default().push(lap.seconds.max(SHORTEST_SECONDS)));

@@ -14,9 +14,9 @@ use super::step::{Merge, Method, StepRun, fatal_attempts};
 use super::{Halt, repeats};
 use crate::diagnose;
 use crate::folder::Entry;
-use crate::plan::{BackendKind, Case, Effort, Plan, Settings, Step, SuitePlan};
+use crate::plan::{BackendKind, Case, Effort, Plan, Settings, Step, SuitePlan, costs};
 use crate::record::telemetry::Batch;
-use crate::record::{Measurement, Origin, Status};
+use crate::record::{Measurement, Origin, Status, Suite};
 use crate::telemetry::{Assignment, Sampler};
 use crate::topology::source::sysfs_folder;
 use crate::units::Rank;
@@ -39,6 +39,8 @@ pub struct Schedule<'a> {
     /// The first rank of each host.
     reporters: Vec<Rank>,
     last_report: Instant,
+    /// The suite in progress, and the time on the clock up to which the journal knows of its seconds.
+    timed: (Option<Suite>, f64),
     /// Of this host. It is not a rank's, so that what it saw survives that rank's hang.
     sampler: Option<Sampler>,
     progress: Progress,
@@ -46,26 +48,47 @@ pub struct Schedule<'a> {
 
 impl<'a> Schedule<'a> {
     pub fn new(crew: &'a mut Crew, book: &'a Casebook, mut progress: Progress) -> Self {
+        let desk = Desk::new(book);
         let journal = book.journal();
         let record = journal.record();
         progress.tells_sizes = journal.settings().backend != BackendKind::Sim;
         Self {
             crew,
-            desk: Desk::new(book),
+            desk,
             settings: journal.settings().clone(),
             is_real: record.origin == Origin::Measured,
             reporters: record.devices.iter().unique_by(|device| &device.id.host).map(|device| device.rank).collect(),
             last_report: Instant::now(),
+            timed: (None, 0.0),
             sampler: None,
             progress,
         }
     }
 
-    pub fn run(&mut self, plan: &Plan) -> Result<(), Halt> {
+    /// `start_up` is the time that the job has taken so far.
+    pub fn run(&mut self, plan: &Plan, start_up: Duration) -> Result<(), Halt> {
+        let seconds = if self.settings.backend == BackendKind::Sim { costs::START_UP } else { start_up.as_secs_f64() };
+        self.desk.book.note(Entry::Seconds { suite: None, seconds })?;
         self.start_samplers()?;
-        let outcome = self.measure(plan);
+        let outcome = self.measure(plan).and(self.count_seconds_for(None));
         let last = self.sampler.take().map(Sampler::finish).unwrap_or_default();
         outcome.and(self.note_telemetry(last))
+    }
+
+    /// Measures each case once, and no suspect again.
+    pub fn run_once(&mut self, plan: &Plan) -> Result<(), Halt> {
+        plan.suites.iter().try_for_each(|suite| self.measure_missing(suite))?;
+        self.count_seconds_for(None)
+    }
+
+    /// Puts the time of the suite in progress on record, and counts from now on for `next`.
+    fn count_seconds_for(&mut self, next: Option<Suite>) -> Result<(), Halt> {
+        let now = self.desk.clock.now();
+        let (suite, since) = std::mem::replace(&mut self.timed, (next, now));
+        if suite.is_some() {
+            self.desk.book.note(Entry::Seconds { suite, seconds: now - since })?;
+        }
+        Ok(())
     }
 
     fn start_samplers(&mut self) -> Result<(), Halt> {
@@ -92,37 +115,42 @@ impl<'a> Schedule<'a> {
     }
 
     fn measure(&mut self, plan: &Plan) -> Result<(), Halt> {
-        let (start, soaked_before) = (Instant::now(), self.desk.book.journal().soaked_seconds());
+        let soaked_before = self.desk.book.journal().soaked_seconds();
         self.desk.book.note(Entry::Boot(crate::os::boot_id()))?;
         self.desk.book.note(Entry::Planned(plan.counts()))?;
         self.gather_reports()?;
+        for (name, value) in &self.desk.book.journal().record().own_variables {
+            self.progress.say(format_args!("Note: using {name}={value}, and labelling the figures that it bears on."));
+        }
         for problem in diagnose::stack::findings(self.desk.book.journal().record()) {
             self.progress.say(format_args!("Note: {}. {}", problem.summary.trim_end_matches('.'), problem.advice));
         }
         for suite in &plan.suites {
-            let began = Instant::now();
+            let (began, on_the_clock) = (Instant::now(), self.desk.clock.now());
             self.measure_missing(suite)?;
             self.recheck_suspects(suite, Instant::now() + LEAST_RECHECK_TIME.max(2 * began.elapsed()))?;
             self.gather_reports()?;
-            self.progress.suite_done(suite, began.elapsed());
+            self.progress.suite_done(suite, Duration::from_secs_f64(self.desk.clock.now() - on_the_clock));
         }
         if let Some(duration) = self.settings.duration {
-            self.soak(plan, duration.as_secs_f64(), soaked_before, start)?;
+            self.soak(plan, duration.as_secs_f64(), soaked_before)?;
         }
+        self.count_seconds_for(None)?;
         let everyone = (0..self.crew.size()).collect_vec();
         self.between_steps("the shutdown", &everyone, Order::Stop).map(drop)
     }
 
     fn measure_missing(&mut self, plan: &SuitePlan) -> Result<(), Halt> {
+        self.count_seconds_for(Some(plan.suite))?;
         self.progress.count(plan.suite, plan.measurements());
+        let untried = plan.rounds.iter().flat_map(|round| self.missing_in(round).0).collect_vec();
+        let batches = self.desk.communicators.borrow().batches(&untried);
+        // A sweep has few groups, and its first size may be the very one that hangs.
+        for batch in batches.into_iter().filter(|_| plan.suite != Suite::Sweep) {
+            self.run_steps(&batch, plan.effort, true, &|_, new| new)?;
+        }
         for round in &plan.rounds {
-            let (together, alone): (Vec<Step>, Vec<Step>) = {
-                let journal = self.desk.book.journal();
-                let is_missing = |key: &str| journal.find(key).is_none_or(|found| found.status == Status::Timeout);
-                let steps = round.iter().filter_map(|step| only(step, is_missing));
-                // Steps that were in flight together when a run died are retried one by one, to find the guilty one.
-                steps.partition(|step| fatal_attempts(&journal, step, &step.cases[0]) == 0)
-            };
+            let (together, alone) = self.missing_in(round);
             self.progress.advance(cases_in(round) - cases_in(&together) - cases_in(&alone));
             for steps in std::iter::once(&together[..]).chain(alone.chunks(1)) {
                 self.run_round(steps, plan.effort, &|_, new| new)?;
@@ -131,24 +159,39 @@ impl<'a> Schedule<'a> {
         Ok(())
     }
 
+    /// What a round still lacks. Steps that were in flight together when a run died come second, to be retried one by
+    /// one and so find the guilty one.
+    fn missing_in(&self, round: &[Step]) -> (Vec<Step>, Vec<Step>) {
+        let journal = self.desk.book.journal();
+        let is_missing = |key: &str| journal.find(key).is_none_or(|found| found.status == Status::Timeout);
+        let steps = round.iter().filter_map(|step| only(step, is_missing));
+        steps.partition(|step| fatal_attempts(&journal, step, &step.cases[0]) == 0)
+    }
+
     fn recheck_suspects(&mut self, plan: &SuitePlan, until: Instant) -> Result<(), Halt> {
         let on_cpus = self.settings.backend == BackendKind::Host;
         let most_passes = if on_cpus { MOST_PASSES_ON_CPUS } else { MOST_PASSES };
         for _ in 1..most_passes {
-            let keys: HashSet<String> = {
+            let suspects: Vec<Measurement> = {
                 let journal = self.desk.book.journal();
                 let suspects = diagnose::suspects(journal.record(), plan.suite).into_iter();
-                suspects.filter(|suspect| suspect.passes.len() < most_passes).map(Measurement::key).collect()
+                suspects.filter(|suspect| suspect.passes.len() < most_passes).cloned().collect()
             };
-            if keys.is_empty() {
+            if suspects.is_empty() {
                 break;
             }
+            log::info!("measuring {} suspects of {} again", suspects.len(), plan.suite);
+            let keys: HashSet<String> = suspects.iter().map(Measurement::key).collect();
             // The other direction of a pair is measured along with the suspect, as its control.
             let again = |step: &Step| {
                 let suspects = only(step, |key| keys.contains(key))?;
                 Some(if step.suite.is_directed() { step.clone() } else { suspects })
             };
-            let steps = plan.steps().filter_map(again).collect_vec();
+            let steps = if plan.suite == Suite::Gemm {
+                suspects.iter().filter_map(Case::gemm_alone).map(|case| Step::new(plan.suite, vec![case])).collect_vec()
+            } else {
+                plan.steps().filter_map(again).collect_vec()
+            };
             self.progress.count(format_args!("{}, suspects again", plan.suite), cases_in(&steps));
             for step in steps.chunks(1) {
                 if on_cpus && Instant::now() > until {
@@ -161,16 +204,16 @@ impl<'a> Schedule<'a> {
         Ok(())
     }
 
-    fn soak(&mut self, plan: &Plan, seconds: f64, before: f64, start: Instant) -> Result<(), Halt> {
-        let rounds = plan.suites.iter().flat_map(|suite| suite.rounds.iter().map(move |round| (round, suite.effort)));
-        let (mut noted, mut said, mut cycle_began) = (before, before, f64::NEG_INFINITY);
-        for (index, (round, effort)) in rounds.enumerate().cycle() {
-            let is_model = self.settings.backend == BackendKind::Sim;
-            let soaked =
-                before + if is_model { self.desk.virtual_seconds.get() } else { start.elapsed().as_secs_f64() };
-            // Work that only ever fails takes no virtual time, and would go round for ever.
-            if soaked >= seconds || (index == 0 && std::mem::replace(&mut cycle_began, soaked) == soaked) {
+    fn soak(&mut self, plan: &Plan, seconds: f64, before: f64) -> Result<(), Halt> {
+        let rounds = plan.suites.iter().flat_map(|suite| suite.rounds.iter().map(move |round| (round, suite)));
+        let (mut noted, mut said) = (before, before);
+        for (round, &SuitePlan { suite, effort, .. }) in rounds.cycle() {
+            let soaked = before + self.desk.clock.now();
+            if soaked >= seconds {
                 break;
+            }
+            if self.timed.0 != Some(suite) {
+                self.count_seconds_for(Some(suite))?;
             }
             if soaked - noted > REPORT_INTERVAL.as_secs_f64() {
                 self.desk.book.note(Entry::Soaked(soaked))?;
@@ -192,10 +235,13 @@ impl<'a> Schedule<'a> {
     }
 
     fn run_round(&mut self, steps: &[Step], effort: Effort, merge: Merge) -> Result<(), Halt> {
-        let Settings { timeout, sweep, backend, .. } = &self.settings;
-        let is_model = *backend == BackendKind::Sim;
+        self.run_steps(steps, effort, false, merge)
+    }
+
+    fn run_steps(&mut self, steps: &[Step], effort: Effort, only_connect: bool, merge: Merge) -> Result<(), Halt> {
+        let Settings { timeout, sweep, .. } = &self.settings;
         let method =
-            Method { effort, timeout: *timeout, sweep: sweep.as_ref(), is_model, is_real: self.is_real, merge };
+            Method { effort, timeout: *timeout, sweep: sweep.as_ref(), only_connect, is_real: self.is_real, merge };
         let task = |(slot, step)| Box::pin(StepRun::new(&self.desk, slot, step, &method).run()) as Task;
         self.desk.drive(self.crew, steps.iter().enumerate().map(task).collect(), &mut self.progress)?;
         self.note_telemetry(self.sampler.iter().flat_map(Sampler::drain).collect())?;
@@ -204,6 +250,7 @@ impl<'a> Schedule<'a> {
 
     fn gather_reports(&mut self) -> Result<(), Halt> {
         self.last_report = Instant::now();
+        self.count_seconds_for(self.timed.0)?;
         let answers = self.between_steps("the hosts' reports", &self.reporters.clone(), Order::Report)?;
         for report in answers.into_iter().filter_map(Answer::try_as_report) {
             self.note_telemetry(report.telemetry)?;
@@ -222,12 +269,12 @@ impl<'a> Schedule<'a> {
 }
 
 fn cases_in(steps: &[Step]) -> usize {
-    steps.iter().map(|step| step.cases.len()).sum()
+    steps.iter().map(Step::measurements).sum()
 }
 
 /// The step with only the cases whose keys are wanted, if any are.
 fn only(step: &Step, is_wanted: impl Fn(&str) -> bool) -> Option<Step> {
-    let wanted = |case: &&Case| is_wanted(&case.measurement(step.suite, Status::Ok).key());
+    let wanted = |case: &&Case| case.measurements(step.suite, Status::Ok).iter().any(|blank| is_wanted(&blank.key()));
     let cases = step.cases.iter().filter(wanted).cloned().collect_vec();
     (!cases.is_empty()).then(|| Step::new(step.suite, cases))
 }

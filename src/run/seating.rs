@@ -1,5 +1,6 @@
 //! The start of a job: who the ranks are, what machine they are on, and which device each drives.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,12 +12,12 @@ use super::phase::{Phase, START_UP, START_UP_ALLOWANCE};
 use super::placement::{check_faults, cpu_devices, note_coverage, onto_hosts};
 use super::{Halt, simulation};
 use crate::backend::Seat;
-use crate::backend::gpu::{self, Vendor, VisibleGpu};
+use crate::backend::gpu::{self, ProtocolFacts, Vendor, VisibleGpu};
 use crate::plan::{BackendKind, Settings};
 use crate::platform;
 use crate::record::{Device, Origin, Record};
 use crate::topology::{self, DeviceId, Host, Machine};
-use crate::units::{Bytes, Rank};
+use crate::units::{Bytes, Rank, counted};
 use crate::world::{Answer, Briefing, Crew, Greeting, Inspection, Order};
 
 const SIMULATED_BY_DEFAULT: &str = "r9600d-16";
@@ -26,12 +27,16 @@ pub struct Seated {
     pub settings: Settings,
     /// Everything but measurements.
     pub record: Record,
+    /// What the ranks were told to set, and why.
+    pub own_variables: Option<OwnVariables>,
     greetings: Vec<Greeting>,
 }
 
+type OwnVariables = (BTreeMap<String, String>, String);
+
 impl Seated {
     pub fn simulated(settings: Settings, record: Record) -> Self {
-        Self { settings, record, greetings: Vec::new() }
+        Self { settings, record, own_variables: None, greetings: Vec::new() }
     }
 
     pub fn gpus_in_a_process(&self) -> usize {
@@ -82,15 +87,16 @@ impl Seating<'_> {
             );
         }
 
+        let mut own_variables = None;
         if let (BackendKind::Sim, Some(machine)) = (settings.backend, &given) {
             record.topology = machine.clone();
             simulation::seat(self.crew, &settings, &mut record)?;
             platform::add_findings(&mut record, of_the_source, &machine.hosts[0].name);
         } else {
-            self.start_devices(&mut settings, &mut record, given, &greetings)?;
+            own_variables = self.start_devices(&mut settings, &mut record, given, &greetings)?;
         }
         record.backend = settings.backend.to_string();
-        Ok(Seated { settings, record, greetings })
+        Ok(Seated { settings, record, own_variables, greetings })
     }
 
     fn greet(&mut self, timeout: Duration) -> Result<Vec<Greeting>, Halt> {
@@ -113,7 +119,7 @@ impl Seating<'_> {
         record: &mut Record,
         given: Option<Machine>,
         greetings: &[Greeting],
-    ) -> Result<(), Halt> {
+    ) -> Result<Option<OwnVariables>, Halt> {
         let inspections = self.inspect(settings, greetings)?;
         let vendor = match settings.backend {
             BackendKind::Rocm => Some(Vendor::Rocm),
@@ -140,6 +146,13 @@ impl Seating<'_> {
             None => BackendKind::Host,
         };
         check_faults(settings, ids.len())?;
+        log::info!("using the {} backend, with {}", settings.backend, counted(ids.len(), "rank"));
+        let has_collectives = ids.len() > 1 && settings.suites.iter().any(|suite| suite.is_collective());
+        let own_variables = if vendor == Some(Vendor::Rocm) && has_collectives {
+            self.choose_protocol(settings.timeout)?
+        } else {
+            None
+        };
 
         let start = |rank| {
             let one_process = self.crew.is_one_process();
@@ -160,7 +173,26 @@ impl Seating<'_> {
                 platform::add_findings(record, inspection.findings, &host);
             }
         }
-        Ok(())
+        Ok(own_variables)
+    }
+
+    /// Sets `NCCL_PROTO=Simple` on every rank, where RCCL would otherwise deadlock.
+    fn choose_protocol(&mut self, timeout: Duration) -> Result<Option<OwnVariables>, Halt> {
+        let processes = if self.crew.is_one_process() { 1 } else { self.crew.size() };
+        let answers = self.ask((0..processes).map(|rank| (rank, Order::ProbeProtocol)).collect(), timeout)?;
+        let facts = answers.into_iter().filter_map(Answer::try_as_protocol).collect_vec();
+        let Some([major, minor, patch]) = ProtocolFacts::reason_for_simple(&facts) else {
+            log::info!("leaving NCCL_PROTO as it is: {:?}", facts.first());
+            return Ok(None);
+        };
+        let set = BTreeMap::from([("NCCL_PROTO".to_owned(), "Simple".to_owned())]);
+        self.ask((0..processes).map(|rank| (rank, Order::SetVariables(set.clone()))).collect(), timeout)?;
+        let note = format!(
+            "collbench set NCCL_PROTO=Simple, because RCCL {major}.{minor}.{patch} deadlocks on small messages on \
+             gfx12 without it. Set NCCL_PROTO yourself to measure another protocol."
+        );
+        log::info!("{note}");
+        Ok(Some((set, note)))
     }
 
     /// What the first rank of each host finds there. A sysfs folder stands in for the host's own.

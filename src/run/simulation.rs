@@ -1,5 +1,7 @@
 //! Ranks that exist only in the simulator.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 
 use super::Halt;
@@ -12,7 +14,7 @@ use super::seating::Seated;
 use crate::backend::Trail;
 use crate::backend::sim::Simulator;
 use crate::folder::{Entry, Journal};
-use crate::plan::Settings;
+use crate::plan::{Plan, Settings};
 use crate::record::{Device, DeviceDetails, Origin, Record};
 use crate::topology::Machine;
 use crate::world::{Crew, Watchdog};
@@ -52,10 +54,28 @@ pub fn simulate(machine: &Machine, settings: Settings) -> Result<Record> {
     let mut crew = Crew::new(None, Watchdog::default(), Trail::default());
     seat(&mut crew, &settings, &mut record)?;
     let plan = plan(&book, Seated::simulated(settings, record))?;
-    match Schedule::new(&mut crew, &book, Progress::new(true, false)).run(&plan) {
+    match Schedule::new(&mut crew, &book, Progress::new(true, false)).run(&plan, Duration::ZERO) {
         Ok(()) => book.note(Entry::Finished)?,
         Err(Halt::Hang(incident)) => book.note(Entry::Incident(*incident))?,
         Err(Halt::Error(error)) => return Err(error),
+    }
+    Ok(book.journal().snapshot())
+}
+
+/// Plays a plan once on simulated copies of the record's devices. Nothing is measured again.
+pub fn play(record: &Record, settings: Settings, plan: &Plan) -> Result<Record> {
+    let (devices, topology) = (record.devices.clone(), record.topology.clone());
+    let record = Record { topology, ..Record::new(Origin::Simulated, "sim", String::new(), devices) };
+    let mut crew = Crew::new(None, Watchdog::default(), Trail::default());
+    let simulator = Simulator::new(&record, &[], settings.seed)?;
+    crew.simulate(record.devices.len(), &[], |rank, trail| simulator.backend(rank, trail));
+    let book = Casebook::new(Journal::in_memory(record, settings));
+    let level = log::max_level();
+    log::set_max_level(log::LevelFilter::Off);
+    let outcome = Schedule::new(&mut crew, &book, Progress::new(true, false)).run_once(plan);
+    log::set_max_level(level);
+    if let Err(Halt::Error(error)) = outcome {
+        return Err(error);
     }
     Ok(book.journal().snapshot())
 }

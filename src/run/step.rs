@@ -1,5 +1,6 @@
 //! One step, the same on every backend: set up, warm up, sample, check, release.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -8,13 +9,14 @@ use super::Halt;
 use super::desk::{Answers, Desk, Trouble};
 use super::samples::{Samples, combine};
 use super::stall::Stall;
-use crate::backend::{Failure, Lap};
+use super::together;
+use crate::backend::{Failure, Lap, Token};
 use crate::folder::{Entry, InFlight, Journal};
 use crate::plan::{Average, Case, Effort, Step, SweepOptions};
 use crate::record::{IncidentKind, Measurement, Status};
-use crate::units::Rank;
+use crate::units::{Rank, figure, rank_list};
 use crate::work::Work;
-use crate::world::Order;
+use crate::world::{Answer, Order};
 
 /// A sweep times this many operations singly, at most, for its percentiles.
 const MOST_SINGLE_OPERATIONS: u32 = 100;
@@ -29,8 +31,8 @@ pub struct Method<'a> {
     pub effort: Effort,
     pub timeout: Duration,
     pub sweep: Option<&'a SweepOptions>,
-    /// Time is virtual, so the real clock says nothing.
-    pub is_model: bool,
+    /// Only make the communicator and use it once, since the library connects the ranks at their first operation.
+    pub only_connect: bool,
     /// The devices are real, so their times and the wall clock's can be compared.
     pub is_real: bool,
     pub merge: Merge<'a>,
@@ -39,8 +41,10 @@ pub struct Method<'a> {
 pub struct StepRun<'a> {
     desk: &'a Desk<'a>,
     slot: usize,
-    step: &'a Step,
-    method: &'a Method<'a>,
+    pub step: &'a Step,
+    pub method: &'a Method<'a>,
+    /// Those of its communicator, if it has one.
+    members: Vec<Rank>,
     deadline: Instant,
     is_connected: bool,
 }
@@ -61,7 +65,8 @@ pub fn fatal_attempts(journal: &Journal, step: &Step, case: &Case) -> usize {
 
 impl<'a> StepRun<'a> {
     pub fn new(desk: &'a Desk<'a>, slot: usize, step: &'a Step, method: &'a Method<'a>) -> Self {
-        Self { desk, slot, step, method, deadline: Instant::now(), is_connected: false }
+        let members = desk.communicators.borrow().members(step);
+        Self { desk, slot, step, method, members, deadline: Instant::now(), is_connected: false }
     }
 
     pub async fn run(mut self) -> Result<(), Halt> {
@@ -72,6 +77,7 @@ impl<'a> StepRun<'a> {
             if self.abandons(batch[0], &step)? {
                 continue;
             }
+            log::info!("{} {}", if self.method.only_connect { "connecting for" } else { "starting" }, step.name);
             book.note(Entry::Begin { slot: self.slot, step: step.clone() })?;
             self.deadline = Instant::now() + self.method.timeout;
             let step = in_flight.insert(step);
@@ -82,18 +88,21 @@ impl<'a> StepRun<'a> {
                     self.file(measurements)?;
                     // The communicator may be broken or may never have been made, so the next size starts afresh.
                     if has_error {
-                        self.release(step).await?;
+                        self.release(step, true).await?;
+                    }
+                    if self.method.only_connect {
+                        break;
                     }
                 }
                 Err(stall) => {
                     let failure = Failure::timeout(format!("no result within {} s", self.method.timeout.as_secs_f64()));
-                    self.file(batch.iter().map(|index| self.failed(*index, &failure)).collect())?;
+                    self.file(self.all_failed(batch, &failure))?;
                     return Err(Halt::hang(&stall, step, book));
                 }
             }
         }
         if let Some(step) = in_flight {
-            self.release(&step).await?;
+            self.release(&step, false).await?;
             book.note(Entry::End { slot: self.slot })?;
         }
         Ok(())
@@ -120,6 +129,10 @@ impl<'a> StepRun<'a> {
     }
 
     fn file(&self, measurements: Vec<Measurement>) -> Result<(), Halt> {
+        if measurements.is_empty() {
+            return Ok(());
+        }
+        measurements.iter().for_each(|measurement| log::info!("{}", in_words(measurement)));
         self.desk.filed.borrow_mut().extend_from_slice(&measurements);
         let mut journal = self.desk.book.journal();
         let workaround = journal.record().workaround_in_force(self.step.suite);
@@ -130,9 +143,18 @@ impl<'a> StepRun<'a> {
         Ok(journal.append(entry)?)
     }
 
-    fn failed(&self, index: usize, failure: &Failure) -> Measurement {
-        let blank = self.step.cases[index].measurement(self.step.suite, failure.status);
-        Measurement { error: Some(failure.message.clone()), cause: failure.cause, ..blank }
+    fn all_failed(&self, batch: &[usize], failure: &Failure) -> Vec<Measurement> {
+        let blanks =
+            batch.iter().flat_map(|index| self.step.cases[*index].measurements(self.step.suite, failure.status));
+        blanks.map(|blank| failed(blank, failure)).collect()
+    }
+
+    pub fn now(&self) -> f64 {
+        self.desk.clock.now()
+    }
+
+    pub async fn ask_each(&self, orders: Vec<(Rank, Order)>) -> Result<Vec<(Rank, Result<Answer, Failure>)>, Stall> {
+        self.desk.ask_each(self.slot, orders, self.deadline).await
     }
 
     async fn ask(&self, ranks: &[Rank], order: Order) -> Result<Answers, Trouble> {
@@ -143,20 +165,29 @@ impl<'a> StepRun<'a> {
         if std::mem::replace(&mut self.is_connected, true) {
             return Ok(());
         }
-        let ranks = self.step.ranks();
-        let answers =
-            self.ask(ranks, Order::Open(self.step.cases.iter().map(|case| case.work.clone()).collect())).await?;
-        let tokens = answers.into_iter().filter_map(|(rank, answer)| Some((rank, answer.try_as_token()?)));
-        let tokens = tokens.filter(|(_, token)| !token.is_empty());
-        self.ask(ranks, Order::Connect(tokens.collect())).await.map(drop)
+        if self.desk.communicators.borrow().must_be_made(&self.members) {
+            log::info!("making the communicator of ranks {}", rank_list(&self.members));
+            let answers = self.ask(&self.members[..1], Order::UniqueId(self.members.clone())).await?;
+            let id = answers.into_iter().find_map(|(_, answer)| answer.try_as_token()).unwrap_or_default();
+            self.ask(&self.members, Order::Join { members: self.members.clone(), id }).await?;
+        }
+        let (ranks, works) = (self.step.ranks(), self.step.cases.iter().map(|case| case.work.clone()).collect());
+        let mut tokens = tokens_in(self.ask(ranks, Order::Open(works)).await?);
+        loop {
+            tokens = tokens_in(self.ask(ranks, Order::Connect(tokens)).await?);
+            if tokens.is_empty() {
+                return Ok(());
+            }
+        }
     }
 
-    async fn release(&mut self, step: &InFlight) -> Result<(), Halt> {
+    async fn release(&mut self, step: &InFlight, has_failed: bool) -> Result<(), Halt> {
         if !std::mem::take(&mut self.is_connected) {
             return Ok(());
         }
         self.deadline = Instant::now() + self.method.timeout;
-        match self.ask(&step.ranks, Order::Release).await {
+        let after = self.desk.communicators.borrow_mut().after_step(&self.members, has_failed);
+        match self.ask(&step.ranks, Order::Release(after)).await {
             Ok(_) => Ok(()),
             Err(Trouble::Stalled(stall)) => Err(Halt::hang(&stall, step, self.desk.book)),
             Err(Trouble::Failed(failure)) => Ok(self.desk.book.note(Entry::Incident(step.incident(
@@ -169,20 +200,26 @@ impl<'a> StepRun<'a> {
 
     async fn measure(&mut self, batch: &[usize]) -> Result<Vec<Measurement>, Stall> {
         if let Err(failure) = survive(self.connect().await)? {
-            let failed = batch.iter().map(|index| self.failed(*index, &failure)).collect();
-            return Ok(failed);
+            return Ok(self.all_failed(batch, &failure));
         }
-        let mut trials = Vec::new();
+        if self.method.only_connect {
+            let outcome = survive(self.run_once(batch[0]).await)?;
+            return Ok(outcome.err().map(|failure| self.all_failed(batch, &failure)).unwrap_or_default());
+        }
+        let (mut measurements, mut trials) = (Vec::new(), Vec::new());
         for &index in batch {
             let ranks = self.step.cases[index].work.ranks();
-            trials.push(Trial { index, samples: survive(self.warm_up(index, &ranks).await)?, ranks });
+            if self.step.cases[index].parts().is_empty() {
+                trials.push(Trial { index, samples: survive(self.warm_up(index, &ranks).await)?, ranks });
+            } else {
+                measurements.extend(together::measure(self, index).await?);
+            }
         }
         match self.method.sweep {
             Some(sweep) => self.sample_as_nccl_tests(&mut trials[0], sweep).await?,
             None => self.sample_in_turn(&mut trials).await?,
         }
         let checks = self.method.sweep.map_or(1, |sweep| sweep.check);
-        let mut measurements = Vec::new();
         for mut trial in trials {
             for _ in 0..checks {
                 let Ok(samples) = &trial.samples else { break };
@@ -190,12 +227,10 @@ impl<'a> StepRun<'a> {
                     trial.samples = Err(failure);
                 }
             }
+            let (suite, case) = (self.step.suite, &self.step.cases[trial.index]);
             measurements.push(match &trial.samples {
-                Ok(samples) => Measurement {
-                    unchecked: checks == 0,
-                    ..samples.measurement(self.step.suite, &self.step.cases[trial.index])
-                },
-                Err(failure) => self.failed(trial.index, failure),
+                Ok(samples) => Measurement { unchecked: checks == 0, ..samples.measurement(suite, case) },
+                Err(failure) => failed(case.measurement(suite, failure.status), failure),
             });
         }
         Ok(measurements)
@@ -203,13 +238,13 @@ impl<'a> StepRun<'a> {
 
     async fn time(&self, index: usize, ranks: &[Rank], iterations: u32) -> Result<Vec<Lap>, Trouble> {
         let answers = self.ask(ranks, Order::Time { index, iterations }).await?;
-        let laps = answers.into_iter().filter_map(|(_, answer)| answer.try_as_laps()).concat();
-        if laps.is_empty() || laps.iter().any(|lap| !lap.seconds.is_finite()) {
-            return Err(Trouble::Failed(Failure::error("the backend reported no usable time")));
-        }
-        let clock = &self.desk.virtual_seconds;
-        clock.set(clock.get() + combine(&laps, Average::Longest) * f64::from(iterations));
-        Ok(laps)
+        usable_laps(answers.into_iter().map(|(_, answer)| answer)).map_err(Trouble::Failed)
+    }
+
+    async fn run_once(&self, index: usize) -> Result<(), Trouble> {
+        let ranks = self.step.cases[index].work.ranks();
+        self.ask(&ranks, Order::Prepare(index)).await?;
+        self.time(index, &ranks, 1).await.map(drop)
     }
 
     async fn warm_up(&self, index: usize, ranks: &[Rank]) -> Result<Samples, Trouble> {
@@ -241,12 +276,10 @@ impl<'a> StepRun<'a> {
         while trials.iter().any(wants_more) {
             for trial in trials.iter_mut().filter(|trial| wants_more(trial)) {
                 let Ok(samples) = &mut trial.samples else { continue };
-                let start = Instant::now();
+                let start = self.now();
                 match survive(self.time(trial.index, &trial.ranks, samples.iterations).await)? {
                     Ok(laps) => {
-                        let on_device = combine(&laps, Average::Longest) * f64::from(samples.iterations);
-                        samples.spent_seconds +=
-                            if self.method.is_model { on_device } else { start.elapsed().as_secs_f64() };
+                        samples.spent_seconds += self.now() - start;
                         samples.add(&self.step.cases[trial.index].work, &laps, on_one_host && self.method.is_real);
                     }
                     Err(failure) => trial.samples = Err(failure),
@@ -279,6 +312,34 @@ impl<'a> StepRun<'a> {
         self.time(index, ranks, if consumes_input { 1 } else { iterations }).await?;
         self.ask(ranks, Order::Check(index)).await.map(drop)
     }
+}
+
+/// A measurement without a value, with the reason.
+pub fn failed(blank: Measurement, failure: &Failure) -> Measurement {
+    Measurement { error: Some(failure.message.clone()), cause: failure.cause, ..blank }
+}
+
+pub fn usable_laps(answers: impl IntoIterator<Item = Answer>) -> Result<Vec<Lap>, Failure> {
+    let laps = answers.into_iter().filter_map(Answer::try_as_laps).concat();
+    if laps.is_empty() || laps.iter().any(|lap| !lap.seconds.is_finite()) {
+        return Err(Failure::error("the backend reported no usable time"));
+    }
+    Ok(laps)
+}
+
+fn tokens_in(answers: Answers) -> BTreeMap<Rank, Token> {
+    let tokens = answers.into_iter().filter_map(|(rank, answer)| Some((rank, answer.try_as_token()?)));
+    tokens.filter(|(_, token)| !token.is_empty()).collect()
+}
+
+/// A measurement as a line of the log.
+fn in_words(measurement: &Measurement) -> String {
+    let result = match (measurement.value, measurement.unit) {
+        (Some(value), Some(unit)) => format!("{} {unit} from {} samples", figure(value), measurement.samples_us.len()),
+        _ => format!("{}: {}", measurement.status, measurement.error.as_deref().unwrap_or_default()),
+    };
+    let work = measurement.work_name().unwrap_or_else(|| measurement.bytes.to_string());
+    format!("{} on {:?}, {work}: {result}", measurement.suite, measurement.ranks)
 }
 
 /// A failure spoils one case, but a stall ends the job.

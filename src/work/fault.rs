@@ -50,6 +50,8 @@ pub enum Fault {
         rank: Rank,
         share: f64,
     },
+    /// Cards keep this share of their GEMM speed while all of them are busy.
+    Together(f64),
     /// The typical scatter of a cell, as a share.
     Noise(f64),
     /// The share of its speed that the machine loses as it warms up.
@@ -70,6 +72,7 @@ impl Fault {
   collapse:SWITCH                 writes to several root ports at once collapse
   no-peer:FROM[:TO]               peer access is missing
   slow-card:RANK:SHARE            slow GEMM and memory
+  together:SHARE                  GEMMs are slow while all cards are busy
   noise:SHARE, drift:SHARE        scatter between cells; speed lost while warming up
   corrupt:RANK|all                outputs are half written (also on the host backend)
   error:RANK, hang:RANK, panic:RANK  (also on the host backend)
@@ -121,6 +124,7 @@ impl Fault {
             ("no-peer", _) if head.is_empty() => Self::NoPeer { from: last.parse().ok()?, to: None },
             ("no-peer", _) => Self::NoPeer { from: head.parse().ok()?, to: Some(last.parse().ok()?) },
             ("slow-card", _) => Self::SlowCard { rank: head.parse().ok()?, share: share(last)? },
+            ("together", _) => Self::Together(share(rest)?),
             ("noise", _) => Self::Noise(number(rest, 0.0..=1.0)?),
             ("drift", _) => Self::Drift(number(rest, 0.0..=0.9)?),
             ("corrupt", _) if rest == "all" => Self::Corrupt(None),
@@ -152,6 +156,7 @@ impl fmt::Display for Fault {
             Self::NoPeer { from, to: None } => write!(f, "no-peer:{from}"),
             Self::NoPeer { from, to: Some(to) } => write!(f, "no-peer:{from}:{to}"),
             Self::SlowCard { rank, share } => write!(f, "slow-card:{rank}:{share}"),
+            Self::Together(share) => write!(f, "together:{share}"),
             Self::Noise(share) => write!(f, "noise:{share}"),
             Self::Drift(share) => write!(f, "drift:{share}"),
             Self::Corrupt(None) => f.write_str("corrupt:all"),
@@ -201,7 +206,8 @@ mod tests {
     #[test]
     fn a_fault_reads_back_as_it_is_written() {
         let specs = "slow:0000:41:00.0:up:0.5 slow:host=n1:both:0.3 narrow:5:8 pair:1:2:0.5 acs:switch1 \
-                     collapse:0000:41:00.0 no-peer:3 no-peer:3:4 slow-card:2:0.7 noise:0 drift:0.1 corrupt:all hang:1";
+                     collapse:0000:41:00.0 no-peer:3 no-peer:3:4 slow-card:2:0.7 noise:0 drift:0.1 corrupt:all hang:1 \
+                     together:0.8";
         for spec in specs.split(' ') {
             assert_eq!(spec.parse::<Fault>().unwrap().to_string(), spec);
         }

@@ -8,6 +8,7 @@ mod memory;
 mod shape;
 mod transfer;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use collective::{Collective, CollectiveOp, CollectiveSpec, ReduceOp};
@@ -18,6 +19,7 @@ pub use memory::*;
 pub use shape::{BatchRun, Shape};
 pub use transfer::{End, Engine, Flow, Transfer};
 
+use crate::topology::DeviceId;
 use crate::units::{Bytes, Rank};
 
 /// One thing to time, which yields one measurement.
@@ -55,4 +57,21 @@ impl Work {
             Self::Memory { spec, .. } => spec.traffic(),
         }
     }
+}
+
+/// The members of the communicator that a step of these works needs on GPUs: those of its collectives, or else the ends
+/// of its copies between hosts. Empty if it needs none.
+pub fn communicator_members<'a>(works: impl IntoIterator<Item = &'a Work>, devices: &[DeviceId]) -> Vec<Rank> {
+    let mut ends = Vec::new();
+    for work in works {
+        match work {
+            Work::Collective(collective) => return collective.ranks.clone(),
+            Work::Transfer(Transfer { flows, engine: Engine::Push | Engine::Latency, .. }) => {
+                let pairs = flows.iter().map(|flow| flow.ranks());
+                ends.extend(pairs.filter(|[from, to]| devices[*from].host != devices[*to].host).flatten());
+            }
+            _ => {}
+        }
+    }
+    ends.into_iter().sorted().dedup().collect()
 }

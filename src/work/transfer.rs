@@ -49,7 +49,7 @@ pub enum Engine {
     Kernel,
     /// Through host memory, on purpose.
     Staged,
-    /// Small messages, each waiting for the one before. The time is one way.
+    /// Small messages or loads, each waiting for the one before.
     Latency,
 }
 
@@ -64,6 +64,10 @@ pub struct Transfer {
 impl Transfer {
     pub fn ranks(&self) -> Vec<Rank> {
         self.flows.iter().flat_map(|flow| flow.ranks()).unique().collect()
+    }
+
+    pub fn touches_host(&self) -> bool {
+        self.flows.iter().any(|flow| matches!(flow.from, End::Host(_)) || matches!(flow.to, End::Host(_)))
     }
 
     /// A buffer to send from and one to receive into.

@@ -34,7 +34,11 @@ impl Agent {
     pub fn obey(&mut self, order: Order) -> Reply {
         let result = self.carry_out(order);
         let timed_out = result.as_ref().is_err_and(|failure| failure.status == Status::Timeout);
-        Reply { result, stuck_in: timed_out.then(|| self.trail.last_call()) }
+        if let Err(failure) = &result {
+            log::info!("failed: {failure}");
+        }
+        let virtual_seconds = self.backend.as_mut().map_or(0.0, |backend| backend.take_virtual_seconds());
+        Reply { result, stuck_in: timed_out.then(|| self.trail.last_call()), virtual_seconds }
     }
 
     fn carry_out(&mut self, order: Order) -> Result<Answer, Failure> {
@@ -51,6 +55,14 @@ impl Agent {
                 self.trail.enter("starting the GPU runtime");
                 gpu::survey(vendor).map(Answer::Gpus)
             }
+            Order::ProbeProtocol => gpu::ProtocolFacts::of_this_process(self.trail.clone()).map(Answer::Protocol),
+            Order::SetVariables(variables) => {
+                // SAFETY: every rank of this process is idle, and RCCL, which reads them, has started no thread yet.
+                variables.iter().for_each(|(name, value)| unsafe { std::env::set_var(name, value) });
+                Ok(Answer::Done)
+            }
+            Order::UniqueId(members) => self.backend()?.unique_id(&members).map(Answer::Token),
+            Order::Join { members, id } => self.backend()?.join(&members, &id).map(done),
             Order::Start { vendor, seat, faults } => {
                 let half_writes = faults.iter().any(|fault| fault.corrupts(self.rank));
                 let (backend, identity) = match vendor {
@@ -61,12 +73,12 @@ impl Agent {
                 Ok(Answer::Identity(Box::new(identity)))
             }
             Order::Open(works) => self.backend()?.open(&works).map(Answer::Token),
-            Order::Connect(tokens) => self.backend()?.connect(&tokens).map(done),
+            Order::Connect(tokens) => self.backend()?.connect(&tokens).map(Answer::Token),
             Order::Prepare(index) => self.backend()?.prepare(index).map(Answer::Method),
             Order::Time { index, iterations } => self.backend()?.time(index, iterations).map(Answer::Laps),
             Order::Prime(index) => self.backend()?.prime(index).map(done),
             Order::Check(index) => self.backend()?.check(index).map(done),
-            Order::Release => self.backend()?.release().map(done),
+            Order::Release(after) => self.backend()?.release(after).map(done),
             Order::Watch(assignment) => {
                 self.sampler = Some(Sampler::start(assignment));
                 Ok(Answer::Done)

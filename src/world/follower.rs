@@ -35,7 +35,7 @@ pub fn serve(wire: &mut dyn Wire, rank: Rank, trail: Trail, watchdog: &Watchdog,
             watchdog.arm(Instant::now() + tolerated_silence.max(allowed + DEPUTY_GRACE));
             match message {
                 Message::Order { order, time_left } => {
-                    engaged = !matches!(order, Order::Release | Order::Report)
+                    engaged = !matches!(order, Order::Release(_) | Order::Report)
                         && (engaged || matches!(order, Order::Open(_)));
                     due = Some(Instant::now() + time_left + WORKER_GRACE);
                     hand.give(order, Instant::now() + time_left);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::gpu::{Vendor, VisibleGpu};
-use crate::backend::{Call, Failure, Identity, Lap, Seat, Token};
+use crate::backend::gpu::{ProtocolFacts, Vendor, VisibleGpu};
+use crate::backend::{AfterStep, Call, Failure, Identity, Lap, Seat, Token};
 use crate::record::Finding;
 use crate::record::telemetry::Batch;
 use crate::telemetry::Assignment;
@@ -13,7 +13,7 @@ use crate::topology::Machine;
 use crate::units::{Bytes, Rank};
 use crate::work::{Fault, Work};
 
-/// From `Open` to `Release`, these are the methods of [`crate::backend::Backend`].
+/// From `UniqueId` to `Release`, these are the methods of [`crate::backend::Backend`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
     Greet,
@@ -23,11 +23,20 @@ pub enum Order {
     },
     /// Load the vendor's runtime and list the GPUs that it sees.
     Probe(Vendor),
+    /// On ROCm: find out whether RCCL's default protocol would deadlock.
+    ProbeProtocol,
+    /// Before the backend starts.
+    SetVariables(BTreeMap<String, String>),
     /// Without a vendor, the host backend.
     Start {
         vendor: Option<Vendor>,
         seat: Seat,
         faults: Vec<Fault>,
+    },
+    UniqueId(Vec<Rank>),
+    Join {
+        members: Vec<Rank>,
+        id: Token,
     },
     Open(Vec<Work>),
     Connect(BTreeMap<Rank, Token>),
@@ -38,7 +47,7 @@ pub enum Order {
     },
     Prime(usize),
     Check(usize),
-    Release,
+    Release(AfterStep),
     /// For one rank of each host but rank 0's: start sampling its sensors.
     Watch(Assignment),
     /// For one rank of each host, between steps.
@@ -59,6 +68,7 @@ pub enum Answer {
     Greeting(Greeting),
     Inspection(Box<Inspection>),
     Gpus(Vec<VisibleGpu>),
+    Protocol(ProtocolFacts),
     Identity(Box<Identity>),
     Token(Token),
     Method(String),
@@ -96,10 +106,16 @@ pub struct Reply {
     pub result: Result<Answer, Failure>,
     /// Set with a timeout: where the rank was.
     pub stuck_in: Option<Call>,
+    /// How long the order took a simulated rank.
+    pub virtual_seconds: f64,
 }
 
 impl Reply {
     pub fn stuck(call: Call) -> Self {
-        Self { result: Err(Failure::timeout(format!("{} did not return", call.name))), stuck_in: Some(call) }
+        Self {
+            result: Err(Failure::timeout(format!("{} did not return", call.name))),
+            stuck_in: Some(call),
+            virtual_seconds: 0.0,
+        }
     }
 }

@@ -51,6 +51,9 @@ fn assert_complete(results: &Value, cards: usize, sharing: &str) {
         assert!((entry["time_us"].as_f64().unwrap() - (2.0 + 65536.0 / 50e3)).abs() < 0.01, "{entry}");
         assert_eq!(entry["method"], format!("hipMemcpyAsync, push, direct, {sharing}"));
     }
+    for entry in measurements(results, "p2p-latency") {
+        assert!(text(&entry["method"]).starts_with("dependent loads"), "{entry}");
+    }
     assert!(measurements(results, "p2p-staged").iter().all(|entry| text(&entry["method"]).contains("staged")));
     assert_eq!(results["versions"]["rccl"], "2.27.7");
     assert_eq!(results["devices"][0]["serial"], "GPU-dbl-0000:0b:00.0");
@@ -62,7 +65,7 @@ fn every_suite(cards: usize, launched: bool) {
     let (scratch, arguments) = (Scratch::default(), format!("all {SMALL} --dtype fp8 --search 0"));
     let mut command = if launched { scratch.mpirun(cards, &arguments) } else { scratch.command(&arguments) };
     command.envs([("NCCL_DEBUG", "WARN"), ("NCCL_AUTH_TOKEN", "hush")]);
-    on_double(command, cards, "").exits(0);
+    on_double(command, cards, "OVERREAD=1").exits(0);
     let results = scratch.results("run");
     assert_complete(&results, cards, if launched { "through IPC" } else { "in one process" });
     assert_eq!(results["variables"]["NCCL_DEBUG"], "WARN");
@@ -108,7 +111,7 @@ fn every_collective_is_right_in_and_out_of_place() {
 #[test]
 fn copies_larger_than_a_piece_and_of_odd_length_arrive_whole() {
     let scratch = Scratch::default();
-    on_double(scratch.mpirun(2, "p2p-staged p2p-kernel --backend rocm --out run --size 20000003"), 2, "LINK_GBPS=1")
+    on_double(scratch.mpirun(2, "p2p-staged p2p-kernel --backend rocm --out run --size 70000003"), 2, "LINK_GBPS=1")
         .exits(0);
     assert_all_ok(&scratch.results("run"));
 }
@@ -124,7 +127,7 @@ fn the_search_finds_the_fastest_solution_for_batches_that_broadcast() {
         if entry["gemm"]["dtype"] == "bf16" {
             assert_eq!(entry["status"], "unsupported");
         } else {
-            assert!(text(&entry["method"]).contains("solution 4, the fastest of 12 tried of 12"), "{entry}");
+            assert!(text(&entry["method"]).contains("solution 4, the fastest of 6 tried of 6"), "{entry}");
         }
     }
 }
@@ -133,9 +136,9 @@ fn the_search_finds_the_fastest_solution_for_batches_that_broadcast() {
 fn a_solution_that_is_listed_but_refused_drops_out_of_the_search() {
     let scratch = Scratch::default();
     let command = scratch.command(&format!("gemm {SMALL} --dtype fp16 --search 60"));
-    on_double(command, 1, "SOLUTIONS=6 INJECT=error:hipblasLtMatmul:count=1").exits(0);
+    on_double(command, 1, "SOLUTIONS=6 INJECT=error:hipblasLtMatmul:solution=4").exits(0);
     let method = all_measurements(&scratch.results("run"))[0]["method"].to_string();
-    assert!(method.contains("solution 4,") && method.contains("(1 refused)"), "{method}");
+    assert!(method.contains("solution 3,") && method.contains("(1 refused)"), "{method}");
 }
 
 #[test]
@@ -182,7 +185,7 @@ fn an_ipc_failure_points_to_one_process_which_works() {
 }
 
 #[test]
-fn a_missing_rccl_does_not_stop_p2p() {
+fn a_missing_rccl_or_compiler_does_not_stop_p2p() {
     let scratch = Scratch::default();
     std::fs::create_dir_all(scratch.path("rocm/lib")).unwrap();
     std::os::unix::fs::symlink(ROCM_PATH.join("lib/libamdhip64.so.7"), scratch.path("rocm/lib/libamdhip64.so.7"))

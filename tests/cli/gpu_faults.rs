@@ -7,13 +7,14 @@ use crate::gpu::on_double;
 use crate::support::{Scratch, all_measurements, findings, measurements};
 
 /// A call, with the options that tell it from the calls that fill and check, and the suites that it does the work of.
-const CALLS: [(&str, &str); 5] = [
+const CALLS: [(&str, &str); 7] = [
     ("hipblasLtMatmul:min-bytes=2K", "gemm gemm-layouts"),
-    ("hipModuleLaunchKernel", "memory memory-ladder p2p-kernel"),
-    ("hipMemcpyAsync:peer=1", "p2p p2p-pull p2p-bidir p2p-latency contention"),
+    ("hipModuleLaunchKernel:kernel=add_*", "memory memory-ladder"),
+    ("hipModuleLaunchKernel:kernel=copy_*:peer=1", "p2p-kernel"),
+    ("hipModuleLaunchKernel:kernel=dependent_loads", "p2p-latency"),
+    ("hipMemcpyAsync:peer=1", "p2p p2p-pull p2p-bidir contention"),
     ("ncclAllReduce", "pairs tiers pairs-latency"),
-    // The first such copy fills the source.
-    ("hipMemcpyAsync:min-bytes=64K:nth=2", "host-copy p2p-staged"),
+    ("hipMemcpyAsync:min-bytes=64K", "host-copy p2p-staged"),
 ];
 
 /// The smaller GEMMs run first and are below every rule's size. `gemm-layouts` gives the third to card 0.
@@ -32,8 +33,8 @@ fn with_status<'a>(results: &'a Value, suite: &str, status: &str) -> Vec<&'a Val
 
 /// Hands `judge` each suite's results, with the name of the call that had the fault.
 fn for_each_suite(fault: &str, judge: impl Fn(&Value, &str, &str)) {
-    // The last rule would also hit the other suites' filling and checking.
-    for calls in [&CALLS[..4], &CALLS[4..]] {
+    // The last rule would also hit the other suites' copies.
+    for calls in [&CALLS[..6], &CALLS[6..]] {
         let rules = calls.iter().map(|(call, _)| format!("{fault}:{call}:card=0")).join(";");
         let results = run(&calls.iter().map(|(_, suites)| suites).join(" "), 2, &rules);
         assert_eq!((&results["missing"], &results["incidents"]), (&json!([]), &json!([])));

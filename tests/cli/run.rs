@@ -158,3 +158,32 @@ fn a_launcher_that_mpi_cannot_use_is_refused_by_its_first_rank_only() {
     task("0").refused("--mpi=pmix");
     assert_eq!(task("7").stderr, "");
 }
+
+#[test]
+fn the_simulated_default_job_takes_three_minutes_at_most_and_as_long_as_its_dry_run_says() {
+    let scratch = Scratch::default();
+    let results = scratch.run("--backend sim --out run --json").exits(0).json();
+    let of_suites = results["seconds"].as_object().unwrap().values().map(|seconds| seconds.as_f64().unwrap());
+    let total = of_suites.sum::<f64>() + results["start_up_seconds"].as_f64().unwrap();
+    assert!(total <= 180.0, "{total} s of virtual time");
+    // Their communicators alone take 16 batches.
+    assert!(results["seconds"]["pairs"].as_f64() > Some(3.2 + 15.0 * 0.9));
+    let gemms = measurements(&results, "gemm").into_iter().filter(|entry| entry["all_busy"] == true);
+    assert_eq!(
+        [gemms.count(), measurements(&results, "p2p").len(), measurements(&results, "pairs").len()],
+        [192, 240, 120]
+    );
+
+    let estimate = scratch.run("--backend sim --dry-run --json").exits(0).json()["estimated_seconds"].as_f64().unwrap();
+    assert!((estimate / total - 1.0).abs() < 0.03, "{estimate} against {total}");
+}
+
+#[test]
+fn cards_that_slow_each_other_are_told_from_a_slow_card() {
+    let blamed = |faults| summary(&Scratch::default().run(&format!("gemm --backend sim --json {faults}")).json());
+    assert_eq!(blamed("--fault together:0.85"), ["warn slow-together []"]);
+    assert_eq!(
+        blamed("--fault together:0.85 --fault slow-card:9:0.85"),
+        ["warn slow-compute [9]", "warn slow-together []"]
+    );
+}

@@ -168,3 +168,8 @@ pub fn corpus() -> PathBuf {
     let folder = std::env::var("COLLBENCH_CORPUS").expect("COLLBENCH_CORPUS names the corpus folder");
     checkout(&folder)
 }
+
+/// Sends a signal, such as `TERM`, to a process that the test started.
+pub fn signal(name: &str, pid: u32) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]).status().unwrap().success());
+}

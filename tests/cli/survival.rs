@@ -165,10 +165,6 @@ mod under_mpirun {
         children.split_whitespace().find(is_rank).unwrap().parse().unwrap()
     }
 
-    fn signal(name: &str, pid: u32) {
-        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]).status().unwrap().success());
-    }
-
     #[test]
     fn a_stopped_rank_is_named_even_if_it_is_rank_zero() {
         for rank in [2, 0] {

@@ -1,7 +1,8 @@
 // The kernels, for both hiprtc and nvrtc. They use no headers, which a machine with only the runtime may lack.
-// Each fills z with x + y or with x, for n elements, with a grid of any size.
+// Each works on n elements, with a grid of any size unless it says otherwise.
 
 typedef unsigned long long Index;
+typedef unsigned long long Word;
 
 #ifdef __CUDACC_RTC__
 
@@ -24,6 +25,7 @@ static __device__ Vector sum(Vector x, Vector y) {
 
 static __device__ Vector load_once(const Vector* from) { return __ldcs(from); }
 static __device__ void store_once(Vector* to, Vector value) { __stcs(to, value); }
+static __device__ Word load_uncached(const Word* from) { return *static_cast<const volatile Word*>(from); }
 
 #else
 
@@ -34,6 +36,8 @@ static __device__ Half sum(Half x, Half y) { return x + y; }
 static __device__ Vector sum(Vector x, Vector y) { return x + y; }
 static __device__ Vector load_once(const Vector* from) { return __builtin_nontemporal_load(from); }
 static __device__ void store_once(Vector* to, Vector value) { __builtin_nontemporal_store(value, to); }
+// An atomic load has the scope of the whole system, so no cache of this card may answer it.
+static __device__ Word load_uncached(const Word* from) { return __atomic_load_n(from, __ATOMIC_RELAXED); }
 
 #endif
 
@@ -41,6 +45,7 @@ static __device__ void store_once(Vector* to, Vector value) { __builtin_nontempo
 #define THREADS 256
 #define BLOCK 4
 
+// Fills z with x + y, or with x.
 #define KERNEL(name, Element)                                    \
     extern "C" __global__ void __launch_bounds__(THREADS) name(  \
         Element* __restrict__ z, const Element* __restrict__ x, const Element* __restrict__ y, Index n)
@@ -107,3 +112,35 @@ KERNEL(copy_bytes, unsigned char) { FOR_EACH(i, 1) z[i] = x[i]; }
 KERNEL(copy_vectors, Vector) { FOR_EACH(i, 1) z[i] = x[i]; }
 KERNEL(copy_blocks, Vector) { in_blocks<false, false>(z, x, y, n); }
 KERNEL(copy_blocks_bypass, Vector) { in_blocks<false, true>(z, x, y, n); }
+
+// Fills z with a tile of `period` words, repeated.
+extern "C" __global__ void __launch_bounds__(THREADS) fill_words(Word* z, const Word* tile, Index n, Index period) {
+    FOR_EACH(i, 1) z[i] = tile[i % period];
+}
+
+// Compares x with the repeated tile. Lowers outcome[0] to the index of the first word that differs, and adds `nonce`
+// and every word of x to outcome[1], which shows the host that this launch read all of them.
+extern "C" __global__ void __launch_bounds__(THREADS)
+    check_words(Word* outcome, const Word* x, const Word* tile, Index n, Index period, Word nonce) {
+    Word total = blockIdx.x == 0 && threadIdx.x == 0 ? nonce : 0;
+    Index first_wrong = n;
+    FOR_EACH(i, 1) {
+        const Word found = x[i];
+        total += found;
+        if (found != tile[i % period] && i < first_wrong) first_wrong = i;
+    }
+    if (first_wrong < n) atomicMin(outcome, first_wrong);
+    atomicAdd(outcome + 1, total);
+}
+
+// For one thread. Makes n loads from x, whose length `words` is a power of two, and leaves their sum in *total. Each
+// address depends on the value before it and lies in a new cache line. `latency.rs` takes the same walk.
+extern "C" __global__ void dependent_loads(Word* total, const Word* x, Index n, Index words) {
+    Word running = 0;
+    for (Index i = 0, at = 0; i < n; i++) {
+        const Word value = load_uncached(x + at);
+        running += value;
+        at = (at + 32 + (value & 31)) & (words - 1);
+    }
+    *total = running;
+}

@@ -5,6 +5,8 @@
 mod affinity;
 mod api;
 mod assign;
+mod patterns;
+mod protocol;
 mod rig;
 mod steps;
 mod sys;
@@ -13,6 +15,7 @@ mod variables;
 use serde::{Deserialize, Serialize};
 
 pub use assign::{VisibleGpu, assign};
+pub use protocol::ProtocolFacts;
 pub use variables::variables;
 
 use super::{Backend, Failure, Identity, Seat, Trail};
@@ -53,6 +56,8 @@ pub fn survey(vendor: Vendor) -> Result<Vec<VisibleGpu>, Failure> {
 pub fn open(vendor: Vendor, seat: &Seat, trail: Trail) -> Result<(Box<dyn Backend>, Identity), Failure> {
     let bus_id = seat.devices[seat.rank].bus_id.ok_or_else(|| Failure::error("this rank was given no GPU"))?;
     affinity::move_next_to(bus_id);
+    // Each communicator that a rank keeps holds sockets and shared memory open.
+    crate::os::allow_all_open_files();
     let runtime = api::Runtime::load(vendor, trail)?;
     let simulated = runtime.is_test_double();
     let device = api::Device::select(runtime, bus_id)?;

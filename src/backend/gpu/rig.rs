@@ -3,14 +3,15 @@
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use super::api::{Blas, Collectives, Device, DeviceBuffer, Export, Module, Patience, PinnedBuffer, Span, Stream};
-use crate::backend::payload::Pattern;
+use super::api::{Blas, Collectives, Device, DeviceBuffer, Export, Module, Patience, PinnedBuffer, Span, Stream, WORD};
 use crate::backend::{Failure, Seat};
 use crate::compute::POISON;
 use crate::units::Bytes;
 
 /// Data goes to and from the device in pieces that stay in the CPU's cache while they are written or compared.
 const PIECE: usize = 4 << 20;
+/// Holds the largest tile of a pattern, and the outcome of a check.
+const SCRATCH: usize = 1 << 20;
 
 /// A device buffer that outlives steps, so that a matrix does not allocate, export and fill one for every pair.
 #[derive(Default)]
@@ -29,6 +30,13 @@ impl Slot {
             self.buffer = Some(DeviceBuffer::new(device, bytes.as_usize())?);
         }
         Ok(())
+    }
+
+    /// ROCm 7.2 never gets back memory that was exported, so freeing that would only make the next step leak more.
+    fn free_unless_exported(&mut self) {
+        if self.export.is_none() {
+            *self = Self::default();
+        }
     }
 
     pub fn span(&self) -> Span {
@@ -50,19 +58,26 @@ pub struct Rig {
     /// At least one.
     pub streams: Vec<Stream>,
     piece: RefCell<PinnedBuffer>,
-    kernels: OnceCell<Result<Rc<Module>, Failure>>,
+    scratch: DeviceBuffer,
+    kernels: Result<Rc<Module>, Failure>,
     collectives: OnceCell<Result<Rc<Collectives>, Failure>>,
     blas: OnceCell<Result<Rc<Blas>, Failure>>,
 }
 
 impl Rig {
+    /// Compiles the kernels here, where every rank does so at the same time.
     pub fn new(device: Rc<Device>, seat: Seat) -> Result<Self, Failure> {
+        let kernels = Module::load(&device).map(Rc::new);
+        if let Err(failure) = &kernels {
+            log::info!("no kernels, so the host fills and checks the buffers: {failure}");
+        }
         Ok(Self {
             streams: vec![Stream::new(&device)?],
             piece: PinnedBuffer::new(&device, PIECE)?.into(),
             source: Slot::default(),
             target: Slot::default(),
-            kernels: OnceCell::new(),
+            scratch: DeviceBuffer::new(&device, SCRATCH)?,
+            kernels,
             collectives: OnceCell::new(),
             blas: OnceCell::new(),
             device,
@@ -86,12 +101,18 @@ impl Rig {
         self.target.reserve(&self.device, bytes)
     }
 
+    /// Makes room for a step that has buffers of its own.
     pub fn free_buffers(&mut self) {
-        (self.source, self.target) = Default::default();
+        self.source.free_unless_exported();
+        self.target.free_unless_exported();
+    }
+
+    pub fn scratch(&self) -> Span {
+        self.scratch.span()
     }
 
     pub fn kernels(&self) -> Result<Rc<Module>, Failure> {
-        self.kernels.get_or_init(|| Module::load(&self.device).map(Rc::new)).clone()
+        self.kernels.clone()
     }
 
     pub fn collectives(&self) -> Result<Rc<Collectives>, Failure> {
@@ -134,14 +155,19 @@ impl Rig {
         })
     }
 
-    /// Writes the pattern at the start of `to`.
-    pub fn load(&self, to: Span, pattern: &Pattern) -> Result<(), Failure> {
-        self.upload(to.first(pattern.len()), |offset, bytes| pattern.write(offset, bytes))
+    /// Copies `bytes` to the start of `to`.
+    pub fn upload_bytes(&self, to: Span, bytes: &[u8]) -> Result<(), Failure> {
+        self.upload(to.first(bytes.len()), |offset, piece| piece.copy_from_slice(&bytes[offset..][..piece.len()]))
     }
 
-    /// Compares the start of `found` with the pattern.
-    pub fn verify(&self, found: Span, pattern: &Pattern) -> Result<(), Failure> {
-        self.download(found.first(pattern.len()), |offset, bytes| pattern.check(offset, bytes))
+    /// The first words of `from`.
+    pub fn download_words<const N: usize>(&self, from: Span) -> Result<[u64; N], Failure> {
+        let mut words = [0; N];
+        self.download(from.first(N * WORD), |_, bytes| {
+            bytemuck::cast_slice_mut(&mut words).copy_from_slice(bytes);
+            Ok(())
+        })?;
+        Ok(words)
     }
 
     /// Returns once the poison has left the device's caches, so that it cannot land on top of a peer's write.

@@ -8,7 +8,7 @@ mod memory;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use crate::backend::{Backend, Failure, Lap, Seat, Token, Trail};
+use crate::backend::{AfterStep, Backend, Failure, Lap, Seat, Token, Trail};
 use crate::compute::search;
 use crate::units::Rank;
 use crate::work::Work;
@@ -77,7 +77,7 @@ impl Backend for Local {
         self.job(index)?.check()
     }
 
-    fn release(&mut self) -> Result<(), Failure> {
+    fn release(&mut self, _: AfterStep) -> Result<(), Failure> {
         self.jobs.clear();
         Ok(())
     }

@@ -7,7 +7,7 @@ mod peers;
 use std::collections::BTreeMap;
 
 use self::local::Local;
-use super::{Backend, Failure, Identity, Lap, Seat, Token, Trail};
+use super::{AfterStep, Backend, Failure, Identity, Lap, Seat, Token, Trail};
 use crate::record::DeviceDetails;
 use crate::units::Rank;
 use crate::work::Work;
@@ -53,7 +53,7 @@ impl Backend for Host {
         self.side().open(works)
     }
 
-    fn connect(&mut self, tokens: &BTreeMap<Rank, Token>) -> Result<(), Failure> {
+    fn connect(&mut self, tokens: &BTreeMap<Rank, Token>) -> Result<Token, Failure> {
         self.side().connect(tokens)
     }
 
@@ -73,8 +73,8 @@ impl Backend for Host {
         self.side().check(index)
     }
 
-    fn release(&mut self) -> Result<(), Failure> {
-        self.side().release()
+    fn release(&mut self, after: AfterStep) -> Result<(), Failure> {
+        self.side().release(after)
     }
 
     fn versions(&self) -> BTreeMap<String, String> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use crate::backend::payload::{CollectiveData, Pattern};
-use crate::backend::{Backend, Failure, Lap, Seat, Token, Trail, wall_clock};
+use crate::backend::{AfterStep, Backend, Failure, Lap, Seat, Token, Trail, wall_clock};
 use crate::comm::{self, Operands, Requests, Tag, Team};
 use crate::compute::{Buffer, POISON};
 use crate::os;
@@ -248,13 +248,13 @@ impl Backend for Peers {
         Ok(Token::new())
     }
 
-    fn connect(&mut self, _: &BTreeMap<Rank, Token>) -> Result<(), Failure> {
+    fn connect(&mut self, _: &BTreeMap<Rank, Token>) -> Result<Token, Failure> {
         if let Some(Work::Collective(Collective { ranks, .. })) = self.works.first() {
             self.trail.await_peers("MPI_Comm_create_group");
             self.meet(ranks)?;
             self.team = Some(Team::new(ranks, self.member_of(ranks)));
         }
-        Ok(())
+        Ok(Token::new())
     }
 
     fn prepare(&mut self, index: usize) -> Result<String, Failure> {
@@ -306,7 +306,7 @@ impl Backend for Peers {
         self.result(index).map_or(Ok(()), |(pattern, range)| pattern.check(0, &self.output.bytes()[range]))
     }
 
-    fn release(&mut self) -> Result<(), Failure> {
+    fn release(&mut self, _: AfterStep) -> Result<(), Failure> {
         self.trail.await_peers("MPI_Comm_free");
         if let Some(team) = self.team.take() {
             team.free();

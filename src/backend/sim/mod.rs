@@ -5,7 +5,7 @@ mod local;
 mod weather;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -13,12 +13,13 @@ use anyhow::Result;
 use self::fabric::Fabric;
 use self::weather::Weather;
 use super::payload::Pattern;
-use super::{Backend, Failure, Lap, Token, Trail};
+use super::{AfterStep, Backend, Failure, Lap, Token, Trail};
 use crate::compute::POISON;
+use crate::plan::costs;
 use crate::record::Record;
 use crate::topology::{Machine, Part, PcieLink};
 use crate::units::{Bytes, Rank};
-use crate::work::{Fault, Work};
+use crate::work::{Fault, GemmSpec, Work};
 
 /// No real data moves, but a token buffer goes through the same poisoning and check as on a real backend.
 const TOKEN_BUFFER: usize = 64;
@@ -45,8 +46,17 @@ impl Simulator {
     }
 
     pub fn backend(self: &Rc<Self>, rank: Rank, trail: Trail) -> Box<dyn Backend> {
-        let (works, times) = (Vec::new(), BTreeMap::new());
-        Box::new(Simulated { machine: Rc::clone(self), rank, trail, works, times, output: [POISON; TOKEN_BUFFER] })
+        Box::new(Simulated {
+            machine: Rc::clone(self),
+            rank,
+            trail,
+            works: Vec::new(),
+            times: BTreeMap::new(),
+            output: [POISON; TOKEN_BUFFER],
+            spent: 0.0,
+            has_joined: false,
+            searched: BTreeSet::new(),
+        })
     }
 
     /// Marks the links that a fault has narrowed, as sysfs would show them.
@@ -63,20 +73,29 @@ impl Simulator {
         }
     }
 
-    /// The noiseless time of each part of a work.
-    fn seconds(&self, work: &Work) -> Result<Vec<f64>, Failure> {
-        let on_card = |rank: Rank| {
-            let shares = self.faults.iter().filter_map(|fault| match fault {
-                Fault::SlowCard { rank: slow, share } if *slow == rank => Some(share),
-                _ => None,
-            });
-            Ok(local::seconds(work, self.models[rank].as_deref())? / shares.product::<f64>())
-        };
-        match work {
-            Work::Transfer(transfer) => self.fabric.transfer_seconds(transfer),
-            Work::Collective(collective) => Ok(vec![self.fabric.collective_seconds(collective)]),
-            Work::Gemm { .. } | Work::Memory { .. } => work.ranks().into_iter().map(on_card).collect(),
-        }
+    /// The noiseless time of each part of a work that `rank` times: its own of local work, and as the first rank of
+    /// any other work, all.
+    fn laps(&self, work: &Work, rank: Rank) -> Result<Vec<Lap>, Failure> {
+        let ranks = work.ranks();
+        let place = ranks.iter().position(|member| *member == rank).unwrap_or(0);
+        let lap = |(part, seconds)| Lap { part, seconds, wall: None };
+        Ok(match work {
+            Work::Gemm { .. } | Work::Memory { .. } => vec![lap((place, self.local_seconds(work, rank)?))],
+            _ if place > 0 => Vec::new(),
+            Work::Transfer(transfer) => {
+                self.fabric.transfer_seconds(transfer)?.into_iter().enumerate().map(lap).collect()
+            }
+            Work::Collective(collective) => vec![lap((0, self.fabric.collective_seconds(collective)))],
+        })
+    }
+
+    fn local_seconds(&self, work: &Work, rank: Rank) -> Result<f64, Failure> {
+        let shares = self.faults.iter().filter_map(|fault| match fault {
+            Fault::SlowCard { rank: slow, share } if *slow == rank => Some(share),
+            Fault::Together(share) if work.ranks().len() > 1 => Some(share),
+            _ => None,
+        });
+        Ok(local::seconds(work, self.models[rank].as_deref())? / shares.product::<f64>())
     }
 }
 
@@ -85,9 +104,14 @@ struct Simulated {
     rank: Rank,
     trail: Trail,
     works: Vec<Work>,
-    /// For each work that this rank leads, its parts' times in this pass.
-    times: BTreeMap<usize, Vec<f64>>,
+    /// For each work, the times in this pass of the parts that this rank reports.
+    times: BTreeMap<usize, Vec<Lap>>,
     output: [u8; TOKEN_BUFFER],
+    /// Virtual seconds that have not been reported yet.
+    spent: f64,
+    has_joined: bool,
+    /// The GEMMs whose solution this rank knows.
+    searched: BTreeSet<GemmSpec>,
 }
 
 impl Simulated {
@@ -97,19 +121,45 @@ impl Simulated {
             _ => true,
         }
     }
+
+    /// Charges for loading the library, for setting up each of the step's GEMMs, and for any search.
+    fn charge_for_gemms(&mut self) {
+        let mut set_up = BTreeSet::new();
+        for work in &self.works {
+            let Work::Gemm { ranks, spec } = work else { continue };
+            if !ranks.contains(&self.rank) || !set_up.insert(spec) {
+                continue;
+            }
+            self.spent += costs::gemm_set_up(spec) + if self.searched.is_empty() { costs::GEMM_LIBRARY } else { 0.0 };
+            if self.searched.insert(spec.clone()) {
+                let fastest = self.machine.local_seconds(work, self.rank).unwrap_or(0.0);
+                self.spent += costs::gemm_search(spec, ranks.len(), fastest);
+            }
+        }
+    }
 }
 
 impl Backend for Simulated {
+    fn join(&mut self, _: &[Rank], _: &Token) -> Result<(), Failure> {
+        self.spent += if self.has_joined { costs::LATER_COMMUNICATOR } else { costs::FIRST_COMMUNICATOR };
+        self.has_joined = true;
+        Ok(())
+    }
+
     fn open(&mut self, works: &[Work]) -> Result<Token, Failure> {
         self.works = works.to_vec();
+        self.charge_for_gemms();
         Ok(Token::new())
     }
 
     fn prepare(&mut self, index: usize) -> Result<String, Failure> {
         let work = &self.works[index];
-        if work.ranks().first() == Some(&self.rank) {
+        let mut laps = self.machine.laps(work, self.rank)?;
+        if let Some(first) = laps.first() {
+            self.spent += costs::prepare(work, first.seconds);
             let luck = self.machine.weather.borrow_mut().luck_of_pass(matches!(work, Work::Transfer(_)));
-            self.times.insert(index, self.machine.seconds(work)?.into_iter().map(|time| time * luck).collect());
+            laps.iter_mut().for_each(|lap| lap.seconds *= luck);
+            self.times.insert(index, laps);
         }
         Ok("simulated".to_owned())
     }
@@ -122,23 +172,35 @@ impl Backend for Simulated {
         let corrupts = self.machine.faults.iter().any(|fault| fault.corrupts(self.rank));
         self.machine.payload.write(0, &mut self.output[..if corrupts { TOKEN_BUFFER / 2 } else { TOKEN_BUFFER }]);
 
-        let Some(times) = self.times.get(&index) else { return Ok(Vec::new()) };
-        let longest = times.iter().copied().fold(0.0, f64::max);
-        let slowdown = self.machine.weather.borrow_mut().slowdown_of_sample(longest * f64::from(iterations));
-        Ok(times.iter().enumerate().map(|(part, time)| Lap { part, seconds: time * slowdown, wall: None }).collect())
+        let Some(laps) = self.times.get(&index) else { return Ok(Vec::new()) };
+        let work = &self.works[index];
+        // All but copies start with an untimed operation.
+        let runs = iterations + u32::from(!matches!(work, Work::Transfer(_)));
+        let batch = laps.iter().map(|lap| lap.seconds).fold(0.0, f64::max) * f64::from(runs);
+        // Cards that work at the same time warm the machine for that time once.
+        let reporters = if let Work::Gemm { ranks, .. } = work { ranks.len() } else { 1 };
+        let slowdown = self.machine.weather.borrow_mut().slowdown_of_sample(batch / reporters as f64);
+        self.spent += batch * slowdown;
+        Ok(laps.iter().map(|lap| Lap { seconds: lap.seconds * slowdown, ..*lap }).collect())
     }
 
-    fn prime(&mut self, _: usize) -> Result<(), Failure> {
+    fn prime(&mut self, index: usize) -> Result<(), Failure> {
+        self.spent += costs::prime(&self.works[index]);
         self.output.fill(POISON);
         Ok(())
     }
 
     fn check(&mut self, index: usize) -> Result<(), Failure> {
+        self.spent += costs::check(&self.works[index]);
         if self.receives(index) { self.machine.payload.check(0, &self.output) } else { Ok(()) }
     }
 
-    fn release(&mut self) -> Result<(), Failure> {
+    fn release(&mut self, _: AfterStep) -> Result<(), Failure> {
         self.times.clear();
         Ok(())
+    }
+
+    fn take_virtual_seconds(&mut self) -> f64 {
+        std::mem::take(&mut self.spent)
     }
 }

@@ -2,7 +2,6 @@
 
 use itertools::Itertools;
 
-use super::best_pass;
 use crate::catalog::Rating;
 use crate::record::{Finding, Kind, Measurement, Origin, Record, Severity, Suite};
 use crate::units::{Bytes, Rank, figure};
@@ -41,7 +40,7 @@ pub fn findings(record: &Record) -> Vec<Finding> {
 }
 
 fn best<'a>(entries: impl Iterator<Item = &'a Measurement>) -> Option<(&'a Measurement, f64)> {
-    entries.filter_map(|entry| Some((entry, best_pass(entry)?))).max_by(|a, b| a.1.total_cmp(&b.1))
+    entries.filter_map(|entry| Some((entry, entry.best_rate()?))).max_by(|a, b| a.1.total_cmp(&b.1))
 }
 
 fn judge(record: &Record, rating: &Rating, ranks: Vec<Rank>) -> Option<Finding> {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::best_pass;
 use crate::record::{Finding, Kind, Measurement, Record, Severity, Suite};
 use crate::stats::{median, quantile, spread};
 use crate::units::{Rank, figure};
@@ -29,17 +28,19 @@ struct Standing {
 struct Contest<'a> {
     family: String,
     name: String,
-    entries: Vec<&'a Measurement>,
+    /// Each with the best that its card has shown.
+    entries: Vec<(&'a Measurement, Option<f64>)>,
 }
 
 fn contests(record: &Record) -> Vec<Contest<'_>> {
     let gemms = record.gemms(Suite::Gemm).into_iter().map(|product| Contest {
         family: format!("{} GEMMs", product.spec.dtype.in_words()),
         name: product.name(),
-        entries: product.alone.into_values().collect(),
+        entries: product.cards.iter().map(|(rank, entry)| (*entry, product.best_of(*rank))).collect(),
     });
     let kernels = record.suite(Suite::Memory).filter(|entry| entry.ranks.len() == 1);
-    let kernels = kernels.filter_map(|entry| Some((entry.memory.as_deref()?, entry))).into_group_map();
+    let kernels =
+        kernels.filter_map(|entry| Some((entry.memory.as_deref()?, (entry, entry.best_rate())))).into_group_map();
     let kernels = kernels.into_iter().sorted_by_key(|(spec, _)| *spec).map(|(spec, entries)| Contest {
         family: "memory bandwidth".to_owned(),
         name: spec.to_string(),
@@ -48,10 +49,10 @@ fn contests(record: &Record) -> Vec<Contest<'_>> {
     gemms.chain(kernels).collect()
 }
 
-fn standing(name: &str, own: &Measurement, siblings: &[&Measurement]) -> Option<Standing> {
-    let others = siblings.iter().filter(|entry| entry.ranks != own.ranks);
+fn standing(name: &str, own: &Measurement, best: f64, siblings: &[(&Measurement, Option<f64>)]) -> Option<Standing> {
+    let others = siblings.iter().map(|(entry, _)| entry).filter(|entry| entry.ranks != own.ranks);
     let values = others.clone().filter_map(|entry| entry.rate()).collect_vec();
-    let (value, healthy) = (best_pass(own)?, quantile(values.iter().copied(), HEALTHY_QUANTILE)?);
+    let (value, healthy) = (best, quantile(values.iter().copied(), HEALTHY_QUANTILE)?);
     // Slow siblings must not pass for noise, so the scatter is that of the faster half.
     let middle = median(values.iter().copied())?;
     let scatter = spread(&values.into_iter().filter(|value| *value >= middle).collect_vec());
@@ -73,10 +74,10 @@ pub fn findings(record: &Record) -> Vec<Finding> {
     let models = (0..record.devices.len()).map(model).collect_vec();
     let mut standings: BTreeMap<Rank, BTreeMap<String, Vec<Standing>>> = BTreeMap::new();
     for Contest { family, name, entries } in contests(record) {
-        for siblings in entries.into_iter().into_group_map_by(|entry| models.get(entry.ranks[0])).into_values() {
-            for own in &siblings {
+        for siblings in entries.into_iter().into_group_map_by(|(entry, _)| models.get(entry.ranks[0])).into_values() {
+            for (own, best) in &siblings {
                 let family = standings.entry(own.ranks[0]).or_default().entry(family.clone()).or_default();
-                family.extend(standing(&name, own, &siblings));
+                family.extend(best.and_then(|best| standing(&name, own, best, &siblings)));
             }
         }
     }

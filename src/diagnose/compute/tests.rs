@@ -1,9 +1,9 @@
 //! Findings from made-up records of R9600D cards.
 
 use super::*;
-use crate::record::{Device, DeviceDetails, Origin, Status, Unit};
+use crate::record::{Device, DeviceDetails, Measurement, Origin, Status, Unit};
 use crate::topology::DeviceId;
-use crate::units::{Bytes, Rank};
+use crate::units::Bytes;
 use crate::work::{DataType, Epilogue, GemmSpec, Layout, Shape};
 
 const HEALTHY_FP8: f64 = 160.0;
@@ -120,6 +120,26 @@ fn a_loss_under_full_load_is_found() {
         add(&mut record, Suite::Gemm, vec![0, 1, 2, 3], fp8(4096), total * HEALTHY_FP8);
         assert_eq!(findings(&record).iter().map(|finding| finding.kind).collect_vec(), kinds);
     }
+}
+
+/// Eight cards timed together at `busy(rank)` of the healthy speed, and the first three alone at `alone(rank)`.
+fn timed_together(busy: fn(Rank) -> f64, alone: fn(Rank) -> f64) -> Vec<(Kind, Vec<Rank>)> {
+    let mut record = run(8, |rank, _| busy(rank));
+    record.measurements.iter_mut().for_each(|entry| entry.all_busy = true);
+    for entry in run(3, |rank, _| alone(rank)).measurements {
+        record.measurements.push(Measurement { label: Some(Measurement::ALONE.to_owned()), ..entry });
+    }
+    findings(&record).into_iter().map(|finding| (finding.kind, finding.ranks)).collect()
+}
+
+#[test]
+fn a_slow_card_is_told_from_cards_that_slow_each_other() {
+    assert_eq!(timed_together(|_| 0.98, |_| 1.0), []);
+    assert_eq!(timed_together(|_| 0.8, |_| 1.0), [(Kind::SlowTogether, vec![])]);
+    assert_eq!(timed_together(|rank| if rank == 2 { 0.8 } else { 1.0 }, |_| 1.0), [(Kind::SlowTogether, vec![2])]);
+    // Alone, the slow card is as fast as the others are together, which must not clear it.
+    let both = timed_together(|rank| if rank == 2 { 0.64 } else { 0.8 }, |rank| if rank == 2 { 0.8 } else { 1.0 });
+    assert_eq!(both, [(Kind::SlowCompute, vec![2]), (Kind::SlowTogether, vec![])]);
 }
 
 #[test]

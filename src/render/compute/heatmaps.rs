@@ -41,20 +41,20 @@ fn spans(names: impl Iterator<Item = String>) -> Vec<Span> {
 
 /// One piece of work across the ranks.
 struct Column<'a> {
-    alone: BTreeMap<Rank, &'a Measurement>,
+    cards: BTreeMap<Rank, &'a Measurement>,
     together: Option<&'a Measurement>,
 }
 
 impl Column<'_> {
     /// A failure is lower than any figure.
     fn lowest_of(&self, ranks: &[Rank]) -> Cell {
-        let entries = ranks.iter().filter_map(|rank| self.alone.get(rank).copied());
+        let entries = ranks.iter().filter_map(|rank| self.cards.get(rank).copied());
         cell(entries.min_by(|a, b| a.rate().unwrap_or(0.0).total_cmp(&b.rate().unwrap_or(0.0))))
     }
 
     /// Blank unless all of its devices have the same rating.
     fn rated(&self) -> Cell {
-        let expected = self.alone.values().map(|entry| entry.expected).all_equal_value();
+        let expected = self.cards.values().map(|entry| entry.expected).all_equal_value();
         expected.ok().flatten().map_or(Cell::Blank, Cell::Value)
     }
 }
@@ -110,14 +110,19 @@ pub fn gemm(record: &Record) -> Option<Result<Picture>> {
     });
     let levels = vec![spans(products.iter().map(|product| product.spec.dtype.in_words()))];
     let axis = Axis { levels, ..Axis::new("Type and M×N×K", ticks.collect()) };
+    let all_busy = products.iter().flat_map(|product| product.cards.values()).any(|card| card.all_busy);
+    let has_mean = !all_busy && products.iter().any(|product| product.together.is_some());
     let notes = [
         shared.map(|variant| format!("layout {variant}")),
-        products.iter().any(|product| product.together.is_some()).then(|| "together: the mean of a rank".to_owned()),
+        all_busy.then(|| "all cards busy".to_owned()),
+        has_mean.then(|| "together: the mean of a rank".to_owned()),
         rated_note(record, &format!(", {BASIS}")),
         (total > MOST_PRODUCTS).then(|| format!("the first {MOST_PRODUCTS} of {total} products")),
     ];
     let caption = Caption::of(record, Suite::Gemm.title(), notes.into_iter().flatten().join(" · "));
-    let columns = products.into_iter().map(|product| Column { alone: product.alone, together: product.together });
+    let columns = products
+        .into_iter()
+        .map(|product| Column { cards: product.cards, together: product.together.filter(|_| has_mean) });
     Some(Picture::new(Suite::Gemm.to_string(), &caption, &by_rank(record, axis, &columns.collect_vec(), GEMM_UNIT)))
 }
 
@@ -126,8 +131,8 @@ pub fn memory(record: &Record) -> Option<Result<Picture>> {
     let (spec, _) = results.first()?;
     let kernels = results.chunk_by(|a, b| a.0 == b.0).map(|results| {
         let tick = if results[0].0.kernel == MemoryKernel::Add { "z = x + y" } else { "copy" };
-        let alone = results.iter().map(|(_, entry)| (entry.ranks[0], *entry)).collect();
-        (tick.to_owned(), Column { alone, together: None })
+        let cards = results.iter().map(|(_, entry)| (entry.ranks[0], *entry)).collect();
+        (tick.to_owned(), Column { cards, together: None })
     });
     let (ticks, columns): (Vec<_>, Vec<_>) = kernels.unzip();
     let method = format!("{} arrays of {} · reads plus writes", spec.dtype.in_words(), spec.bytes);

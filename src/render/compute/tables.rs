@@ -63,23 +63,23 @@ fn by_rank(record: &Record, name: &str, title: &str, columns: Vec<(String, Vec<&
 fn peaks(record: &Record) -> Table {
     let products = record.gemms(Suite::Gemm);
     let columns = products.chunk_by(|a, b| a.spec.dtype == b.spec.dtype).map(|products| {
-        let entries = products.iter().flat_map(|product| product.alone.values().copied());
+        let entries = products.iter().flat_map(|product| product.cards.values().copied());
         (products[0].spec.dtype.to_string(), entries.collect())
     });
     by_rank(record, "gemm", "GEMM peak of each rank, TFLOP/s or TOP/s", columns.collect())
 }
 
 fn products(record: &Record) -> Table {
-    let header = ["product", "slowest", "median", "fastest", "of rated", "together, a rank", "of alone"];
-    let mut table = Table::new("gemm-shapes", "GEMMs alone and all together, TFLOP/s or TOP/s", &header);
+    let header = ["product", "slowest", "median", "fastest", "of rated", "per card, all busy", "of alone"];
+    let mut table = Table::new("gemm-shapes", "GEMMs on each card, TFLOP/s or TOP/s", &header);
     for product in record.gemms(Suite::Gemm) {
-        let rates = product.alone.values().filter_map(|entry| entry.rate());
+        let rates = product.cards.values().filter_map(|entry| entry.rate());
         table.rows.push(vec![
             product.name(),
             number(rates.clone().reduce(f64::min)),
-            median(rates.clone()).map_or_else(|| result(product.alone.values().next().copied()), figure),
+            median(rates.clone()).map_or_else(|| result(product.cards.values().next().copied()), figure),
             number(rates.reduce(f64::max)),
-            percent(median(product.alone.values().filter_map(|entry| entry.share_of_expected()))),
+            percent(median(product.cards.values().filter_map(|entry| entry.share_of_expected()))),
             number(product.together.and_then(Measurement::rate_per_rank)),
             percent(product.together_share()),
         ]);
@@ -91,7 +91,7 @@ fn products(record: &Record) -> Table {
 pub(super) fn layout_rows(record: &Record) -> BTreeMap<(GemmSpec, Rank), [Option<&Measurement>; 4]> {
     let mut rows = BTreeMap::<_, [_; 4]>::new();
     for product in record.gemms(Suite::GemmLayouts) {
-        for (rank, entry) in product.alone {
+        for (rank, entry) in product.cards {
             let row = rows.entry((GemmSpec { layout: Layout::Tn, ..product.spec.clone() }, rank)).or_default();
             row[product.spec.layout as usize] = Some(entry);
         }

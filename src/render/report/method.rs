@@ -75,9 +75,11 @@ fn suites(record: &Record) -> Table {
             _ => "no",
         };
         let methods = tally.methods.into_iter().take(MOST_METHODS).chain(more).join("; ");
-        vec![suite.to_string(), format!("{} of {}", tally.measured, tally.all), sizes, checked.to_owned(), methods]
+        let seconds = record.seconds.get(&suite).map_or("-".to_owned(), |seconds| format!("{seconds:.1}"));
+        let measured = format!("{} of {}", tally.measured, tally.all);
+        vec![suite.to_string(), measured, sizes, checked.to_owned(), seconds, methods]
     };
-    let header = ["suite", "with a figure", "size", "data checked", "method"];
+    let header = ["suite", "with a figure", "size", "data checked", "seconds", "method"];
     Table { rows: tallies.into_iter().map(row).collect(), ..Table::new("", "Suites", &header) }
 }
 

@@ -4,12 +4,10 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::rc::Rc;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Device, Patience, Span, Stream};
-use crate::backend::Failure;
 use crate::backend::gpu::sys::rccl_sys::{self, Config, Rccl, UniqueId};
 use crate::backend::gpu::sys::{CallError, Constant, Handle, unless};
+use crate::backend::{Failure, Token};
 use crate::work::{CollectiveOp, CollectiveSpec, DataType, ReduceOp};
 
 /// RCCL or NCCL.
@@ -18,25 +16,20 @@ pub struct Collectives {
     rccl: Rccl,
 }
 
-/// What the members of a communicator meet by. One member makes it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Invitation(Vec<u8>);
-
 impl Collectives {
     pub fn load(device: &Rc<Device>) -> Result<Self, Failure> {
-        let (rccl, mut code) = (Rccl::load(device.vendor(), None, device.trail().clone())?, 0);
-        // SAFETY: the pointer is to a local.
-        unsafe { rccl.version(&mut code) }?;
-        let version = format!("{}.{}.{}", code / 10_000, code / 100 % 100, code % 100);
-        device.note_version(device.vendor().pick("rccl", "nccl"), version);
+        let rccl = Rccl::load(device.vendor(), None, device.trail().clone())?;
+        let [major, minor, patch] = rccl.release()?;
+        device.note_version(device.vendor().pick("rccl", "nccl"), format!("{major}.{minor}.{patch}"));
         Ok(Self { device: device.clone(), rccl })
     }
 
-    pub fn invite(&self) -> Result<Invitation, Failure> {
+    /// What the members of a new communicator find each other by. One member makes it.
+    pub fn unique_id(&self) -> Result<Token, Failure> {
         let mut id = UniqueId::ZERO;
         // SAFETY: the pointer is to a local.
         unsafe { self.rccl.unique_id(&mut id) }?;
-        Ok(Invitation(id.bytes.to_vec()))
+        Ok(id.bytes.to_vec())
     }
 }
 
@@ -57,32 +50,26 @@ pub struct Communicator {
 }
 
 impl Communicator {
-    /// A blocking communicator queues work faster, but only the deadline ends its wait for a member that has failed.
-    pub fn join(
-        library: &Rc<Collectives>,
-        invitation: &Invitation,
-        member: usize,
-        members: usize,
-        blocking: bool,
-    ) -> Result<Self, Failure> {
+    /// Returns once every member has joined. The communicator blocks, as nccl-tests' does: any other would start a
+    /// thread for each operation, which shows in the time of a small one.
+    pub fn join(library: &Rc<Collectives>, id: &Token, member: usize, members: usize) -> Result<Self, Failure> {
         let rccl = &library.rccl;
-        let bytes = invitation.0[..].try_into().map_err(|_| Failure::error("an RCCL id has the wrong size"))?;
-        let (mut handle, mut config) = (Handle::NULL, Config::new(rccl.vendor, blocking));
-        if blocking {
-            rccl.trail.await_peers(rccl.init.name)
-        } else {
-            rccl.trail.enter(rccl.init.name)
-        }
+        let bytes = id[..].try_into().map_err(|_| Failure::error("an RCCL id has the wrong size"))?;
+        let (mut handle, mut config) = (Handle::NULL, Config::blocking(rccl.vendor));
+        rccl.trail.await_peers(rccl.init.name);
         // SAFETY: the pointers are to locals, which the call has done with when it returns.
         let begun =
             unsafe { rccl.init(&mut handle, members as c_int, UniqueId { bytes }, member as c_int, &mut config) };
+        // NCCL_COMM_BLOCKING=0 overrules the config, so any call may still answer that it is in progress.
         unless(rccl_sys::IN_PROGRESS.of(rccl.vendor), begun)?;
-        Ok(Self { library: library.clone(), handle, member, members, broken: false.into() })
+        let communicator = Self { library: library.clone(), handle, member, members, broken: false.into() };
+        communicator.guard(|| communicator.settle(rccl.init.name))?;
+        Ok(communicator)
     }
 
-    /// Must succeed before the communicator is used.
-    pub fn await_members(&self) -> Result<(), Failure> {
-        self.guard(|| self.settle(self.library.rccl.init.name))
+    /// Marks it broken, because another member has failed.
+    pub fn give_up(&self) {
+        self.broken.set(true);
     }
 
     pub fn is_broken(&self) -> bool {

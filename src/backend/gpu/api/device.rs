@@ -38,6 +38,10 @@ impl Device {
         let target = target_of(hip, number)?;
         let details = details_of(hip, number, &target)?;
         let mut versions = BTreeMap::from([(hip.vendor.pick("hip", "cuda").to_owned(), runtime.version()?)]);
+        log::info!(
+            "opened {bus_id}, the runtime's device {number}: {}, {target}",
+            details.model.as_deref().unwrap_or("unnamed")
+        );
         // Only a driver built outside the kernel's tree has a version of its own.
         let module = hip.vendor.pick("amdgpu", "nvidia");
         if let Ok(version) = std::fs::read_to_string(format!("/sys/module/{module}/version")) {
@@ -80,6 +84,7 @@ impl Device {
     }
 
     pub(super) fn note_version(&self, library: &str, version: String) {
+        log::info!("{library} is version {version}");
         self.versions.borrow_mut().insert(library.to_owned(), version);
     }
 
@@ -93,10 +98,12 @@ impl Device {
         self.abandoned.get()
     }
 
-    /// Frees something. An error is dropped: if the device is broken, the next measurement says so.
+    /// Frees something. An error is only logged: if the device is broken, the next measurement says so.
     pub(super) fn tidy(&self, free: impl FnOnce(&Hip) -> Result<(), CallError>) {
-        if !self.is_abandoned() {
-            let _ = free(self.hip());
+        if !self.is_abandoned()
+            && let Err(error) = free(self.hip())
+        {
+            log::info!("while freeing, {error}");
         }
     }
 }
@@ -116,7 +123,7 @@ fn attribute(hip: &Hip, number: c_int, attribute: Constant<c_int>) -> Result<c_i
     Ok(value)
 }
 
-fn target_of(hip: &Hip, number: c_int) -> Result<String, CallError> {
+pub(super) fn target_of(hip: &Hip, number: c_int) -> Result<String, CallError> {
     if hip.vendor == Vendor::Cuda {
         let major = attribute(hip, number, hip_sys::CAPABILITY_MAJOR)?;
         return Ok(format!("sm_{major}{}", attribute(hip, number, hip_sys::CAPABILITY_MINOR)?));

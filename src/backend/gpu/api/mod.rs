@@ -13,10 +13,10 @@ mod shared;
 mod stream;
 
 pub use blas::{Blas, Problem, Solution};
-pub use communicator::{Collectives, Communicator, Invitation, Message};
+pub use communicator::{Collectives, Communicator, Message};
 pub use device::Device;
 pub use memory::{DeviceBuffer, PinnedBuffer, Span};
-pub use module::{Grid, Kernel, Module};
+pub use module::{Grid, Kernel, Module, WORD};
 pub use patience::Patience;
 pub use peer::{Export, Import, PeerAccess};
 pub use runtime::Runtime;

@@ -17,6 +17,8 @@ use crate::backend::gpu::sys::Handle;
 const THREADS: usize = 256;
 const BLOCK: usize = 4;
 const VECTOR_BYTES: usize = 16;
+/// The bytes of the words that the card fills, checks and loads.
+pub const WORD: usize = size_of::<u64>();
 /// 2048 threads fill a multiprocessor of either vendor.
 const GROUPS_PER_MULTIPROCESSOR: usize = 8;
 /// HIP allows fewer than 2^32 threads.
@@ -38,6 +40,9 @@ pub enum Kernel {
     CopyVectors,
     CopyBlocks,
     CopyBlocksBypass,
+    FillWords,
+    CheckWords,
+    DependentLoads,
 }
 
 impl Kernel {
@@ -46,6 +51,7 @@ impl Kernel {
         match self {
             Self::CopyBytes => (1, 1),
             Self::AddScalars => (2, 1),
+            Self::FillWords | Self::CheckWords | Self::DependentLoads => (WORD, 1),
             Self::AddVectors | Self::CopyVectors => (VECTOR_BYTES, 1),
             _ => (VECTOR_BYTES, BLOCK),
         }
@@ -96,28 +102,66 @@ impl Module {
         Ok(module)
     }
 
-    /// Queues `kernel` over all of `z`, which is a whole number of its elements. A copy ignores `y`.
+    /// Queues an addition or a copy over all of `z`, which is a whole number of its elements. A copy ignores `y`.
     pub fn launch(&self, stream: &Stream, kernel: Kernel, grid: Grid, [z, x, y]: [Span; 3]) -> Result<(), Failure> {
+        assert_eq!(x.len, z.len);
+        let (elements, groups) = self.extent(kernel, grid, z);
+        self.queue(stream, kernel, [groups, THREADS], [z.address.0, x.address.0, y.address.0, elements])
+    }
+
+    /// Queues the filling of `to` with `tile`, repeated. Both are whole words.
+    pub fn fill(&self, stream: &Stream, to: Span, tile: Span) -> Result<(), Failure> {
+        let (words, groups) = self.extent(Kernel::FillWords, Grid::Resident, to);
+        let arguments = [to.address.0, tile.address.0, words, (tile.len / WORD) as u64];
+        self.queue(stream, Kernel::FillWords, [groups, THREADS], arguments)
+    }
+
+    /// Queues the comparison of `found` with `tile`, repeated. `kernels.hip` describes the two words of `outcome`.
+    pub fn check(&self, stream: &Stream, found: Span, tile: Span, outcome: Span, nonce: u64) -> Result<(), Failure> {
+        assert_eq!(outcome.len, 2 * WORD);
+        let (words, groups) = self.extent(Kernel::CheckWords, Grid::Resident, found);
+        let arguments = [outcome.address.0, found.address.0, tile.address.0, words, (tile.len / WORD) as u64, nonce];
+        self.queue(stream, Kernel::CheckWords, [groups, THREADS], arguments)
+    }
+
+    /// Queues `count` loads from `from`, each of which waits for the one before. Their sum goes to `total`.
+    pub fn dependent_loads(&self, stream: &Stream, total: Span, from: Span, count: u32) -> Result<(), Failure> {
+        assert!(total.len >= WORD && from.len >= WORD && from.len.is_power_of_two());
+        let arguments = [total.address.0, from.address.0, count.into(), (from.len / WORD) as u64];
+        self.queue(stream, Kernel::DependentLoads, [1, 1], arguments)
+    }
+
+    /// How many of the kernel's elements `span` holds, and how many groups of threads work on them.
+    fn extent(&self, kernel: Kernel, grid: Grid, span: Span) -> (u64, usize) {
         let (element_bytes, each) = kernel.stride();
-        assert!(z.len.is_multiple_of(element_bytes) && x.len == z.len);
-        let elements = z.len / element_bytes;
+        assert!(span.len.is_multiple_of(element_bytes));
+        let elements = span.len / element_bytes;
         let most = match grid {
             Grid::One => 1,
             Grid::Resident => self.device.details.multiprocessors.unwrap_or(1) as usize * GROUPS_PER_MULTIPROCESSOR,
             Grid::Covering => MOST_GROUPS,
         };
-        let groups = elements.div_ceil(THREADS * each).min(most) as c_uint;
+        (elements as u64, elements.div_ceil(THREADS * each).min(most))
+    }
+
+    fn queue<const N: usize>(
+        &self,
+        stream: &Stream,
+        kernel: Kernel,
+        [groups, threads]: [usize; 2],
+        mut values: [u64; N],
+    ) -> Result<(), Failure> {
         if groups == 0 {
             return Ok(());
         }
-        let mut values = [z.address.0, x.address.0, y.address.0, elements as u64];
         let mut arguments = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
-        let (hip, function, threads) = (self.device.hip(), self.functions[kernel as usize], THREADS as c_uint);
+        let (hip, function) = (self.device.hip(), self.functions[kernel as usize]);
         stream.last_call.set(hip.launch.name);
-        // SAFETY: every kernel takes three addresses and a 64-bit count, and stays within that many elements.
+        // SAFETY: every parameter of every kernel is 64 bits wide, and the callers give each kernel its own, with
+        // counts that are those of the spans.
         Ok(unsafe {
             let (arguments, extra) = (arguments.as_mut_ptr(), std::ptr::null_mut());
-            hip.launch(function, groups, 1, 1, threads, 1, 1, 0, stream.handle, arguments, extra)
+            hip.launch(function, groups as c_uint, 1, 1, threads as c_uint, 1, 1, 0, stream.handle, arguments, extra)
         }?)
     }
 

@@ -30,6 +30,11 @@ impl Runtime {
         self.gpus.iter().map(|(bus_id, _)| *bus_id).collect()
     }
 
+    /// What each GPU's code is compiled for, such as `gfx1201`.
+    pub fn targets(&self) -> Result<Vec<String>, CallError> {
+        self.gpus.iter().map(|(_, number)| super::device::target_of(&self.hip, *number)).collect()
+    }
+
     /// Of several partitions at one address, the first.
     pub(super) fn number_of(&self, bus_id: BusId) -> Result<c_int, Failure> {
         let gpu = self.gpus.iter().find(|(known, _)| *known == bus_id);

@@ -14,6 +14,13 @@ pub struct PlainCopy {
     pub kernels: Option<Rc<Module>>,
 }
 
+/// Dependent loads from a peer's buffer. One kernel makes all those of a batch.
+pub struct Loads {
+    pub total: Span,
+    pub from: Span,
+    pub kernels: Rc<Module>,
+}
+
 /// Messages to and from other hosts. Those of one turn proceed together.
 pub struct Exchange<'a> {
     pub communicator: &'a Communicator,
@@ -22,6 +29,7 @@ pub struct Exchange<'a> {
 
 pub enum Task<'a> {
     Copy(PlainCopy),
+    Loads(Loads),
     Pump(Pump<'a>),
     Exchange(Exchange<'a>),
 }
@@ -35,8 +43,13 @@ pub struct Lane<'a> {
 }
 
 impl Lane<'_> {
-    fn queue_one(&mut self) -> Result<(), Failure> {
+    /// Queues operation number `index` of a batch of `count`.
+    fn queue(&mut self, index: u32, count: u32) -> Result<(), Failure> {
         match &mut self.task {
+            Task::Loads(Loads { total, from, kernels }) if index == 0 => {
+                kernels.dependent_loads(self.stream, *total, *from, count)
+            }
+            Task::Loads(_) => Ok(()),
             Task::Copy(PlainCopy { to, from, kernels: Some(kernels) }) => kernels.copy(self.stream, *to, *from),
             Task::Copy(PlainCopy { to, from, kernels: None }) => self.stream.copy(*to, *from),
             Task::Exchange(Exchange { communicator, turns }) => {
@@ -65,12 +78,12 @@ impl Lane<'_> {
 pub fn run(lanes: &mut [Lane], iterations: u32, trail: &Trail) -> Result<Vec<Lap>, Failure> {
     // Hosts share no start line, so an untimed exchange brings them together.
     for lane in lanes.iter_mut().filter(|lane| matches!(lane.task, Task::Exchange(_))) {
-        lane.queue_one()?;
+        lane.queue(0, 1)?;
     }
     let began = wall_clock();
     lanes.iter().try_for_each(|lane| lane.stream.start_clock())?;
-    for _ in 0..iterations {
-        lanes.iter_mut().try_for_each(Lane::queue_one)?;
+    for index in 0..iterations {
+        lanes.iter_mut().try_for_each(|lane| lane.queue(index, iterations))?;
     }
     pump_all(lanes, trail)?;
     lanes.iter().try_for_each(|lane| lane.stream.stop_clock())?;

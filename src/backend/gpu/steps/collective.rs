@@ -1,7 +1,8 @@
 //! Collectives on RCCL.
 
-use super::{Group, Offer, Step, all};
+use super::{Group, Step, all};
 use crate::backend::gpu::api::{DeviceBuffer, Patience, Span};
+use crate::backend::gpu::patterns;
 use crate::backend::gpu::rig::Rig;
 use crate::backend::payload::CollectiveData;
 use crate::backend::{Failure, Lap};
@@ -26,11 +27,9 @@ fn is_its_own_barrier(spec: CollectiveSpec) -> bool {
 }
 
 impl Collectives {
-    pub fn open(rig: &mut Rig, group: &mut Group, works: &[Work], offer: &mut Offer) -> Result<Self, Failure> {
+    pub fn open(rig: &mut Rig, group: &Group, works: &[Work]) -> Result<Self, Failure> {
         let works = all(works, |work| if let Work::Collective(work) = work { Some(work.clone()) } else { None })?;
-        let sizes = works.iter().map(|work| work.bytes);
-        let (smallest, largest) = (sizes.clone().min().unwrap_or_default(), sizes.max().unwrap_or_default());
-        offer.group = Some(group.offer(rig, works[0].ranks.clone(), smallest)?);
+        let largest = works.iter().map(|work| work.bytes).max().unwrap_or_default();
         rig.reserve_buffers(largest)?;
         rig.source.filled = Bytes(0);
         let mut barrier = None;
@@ -98,11 +97,11 @@ impl Step for Collectives {
         let (data, input, output) = self.buffers(rig, index);
         // In this order, because in place the input lies within the output.
         rig.poison(output)?;
-        rig.load(input, &data.input)
+        patterns::fill(rig, input, &data.input)
     }
 
     fn check(&mut self, rig: &Rig, index: usize) -> Result<(), Failure> {
         let (data, _, output) = self.buffers(rig, index);
-        rig.verify(output, &data.output)
+        patterns::check(rig, output, &data.output)
     }
 }

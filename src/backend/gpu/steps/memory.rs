@@ -7,6 +7,7 @@ use itertools::iproduct;
 
 use super::{Group, Step, all};
 use crate::backend::gpu::api::{DeviceBuffer, Grid, Kernel, Span};
+use crate::backend::gpu::patterns;
 use crate::backend::gpu::rig::Rig;
 use crate::backend::payload::MemoryData;
 use crate::backend::{Failure, Lap};
@@ -84,7 +85,6 @@ pub struct MemoryKernels {
 }
 
 impl MemoryKernels {
-    /// Compiles here, where every rank does so at once.
     pub fn open(rig: &mut Rig, works: &[Work]) -> Result<Self, Failure> {
         let specs = all(works, |work| if let Work::Memory { spec, .. } = work { Some(spec.clone()) } else { None })?;
         rig.free_buffers();
@@ -102,8 +102,8 @@ impl Step for MemoryKernels {
         let variants = variants(&self.specs[index])?;
         self.arrays.insert(index, Arrays::new(rig, &self.specs[index])?);
         let arrays = &self.arrays[&index];
-        rig.load(arrays.spans[1], &arrays.data.x)?;
-        rig.load(arrays.spans[2], &arrays.data.y)?;
+        patterns::fill(rig, arrays.spans[1], &arrays.data.x)?;
+        patterns::fill(rig, arrays.spans[2], &arrays.data.y)?;
         let time = |candidate: usize, iterations| arrays.time(rig, variants[candidate], iterations).map(Some);
         let variant = variants[search(variants.len(), SEARCH_BUDGET, time)?.map_or(0, |winner| winner.candidate)];
         self.chosen.insert(index, variant);
@@ -124,6 +124,6 @@ impl Step for MemoryKernels {
 
     fn check(&mut self, rig: &Rig, index: usize) -> Result<(), Failure> {
         let (arrays, _) = self.prepared(index)?;
-        rig.verify(arrays.spans[0], &arrays.data.z)
+        patterns::check(rig, arrays.spans[0], &arrays.data.z)
     }
 }

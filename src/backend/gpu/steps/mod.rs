@@ -4,6 +4,7 @@ mod batch;
 mod collective;
 mod gemm;
 mod group;
+mod latency;
 mod memory;
 mod route;
 mod staging;
@@ -18,11 +19,11 @@ use serde::{Deserialize, Serialize};
 
 use super::api::{Export, Locator};
 use super::rig::Rig;
-use crate::backend::{Backend, Failure, Lap, Token};
+use crate::backend::{AfterStep, Backend, Failure, Lap, Token};
 use crate::record::Status;
 use crate::units::Rank;
-use crate::work::{Flow, Work};
-use group::{Group, GroupOffer};
+use crate::work::{Flow, Work, communicator_members};
+use group::{Group, Groups};
 
 /// What a rank's token holds.
 #[derive(Default, Serialize, Deserialize)]
@@ -31,16 +32,22 @@ struct Offer {
     target: Option<Result<Export, Failure>>,
     rings: Vec<(Flow, Locator)>,
     start_line: Option<Locator>,
-    group: Option<GroupOffer>,
-    nominations: Vec<gemm::Nomination>,
+    searches: Vec<gemm::Report>,
+}
+
+impl Offer {
+    fn token(&self) -> Result<Token, Failure> {
+        serde_json::to_vec(self).map_err(|error| Failure::error(error.to_string()))
+    }
 }
 
 type Offers = BTreeMap<Rank, Offer>;
 
-/// The phases of [`Backend`] for one kind of work. `group` is the step's communicator, if it asked for one.
+/// The phases of [`Backend`] for one kind of work. `group` is the step's communicator, if it has one.
 trait Step {
-    fn connect(&mut self, _rig: &Rig, _offers: &Offers) -> Result<(), Failure> {
-        Ok(())
+    /// Returns a further offer, if the ranks have more to agree on.
+    fn connect(&mut self, _rig: &Rig, _offers: &Offers) -> Result<Option<Offer>, Failure> {
+        Ok(None)
     }
 
     fn prepare(&mut self, rig: &mut Rig, group: &Group, index: usize) -> Result<String, Failure>;
@@ -51,14 +58,14 @@ trait Step {
 
 pub struct GpuBackend {
     step: Option<Box<dyn Step>>,
-    group: Group,
+    groups: Groups,
     settled_gemms: Rc<RefCell<gemm::Settled>>,
     rig: Rig,
 }
 
 impl GpuBackend {
     pub fn new(rig: Rig) -> Self {
-        Self { step: None, group: Group::default(), settled_gemms: Rc::default(), rig }
+        Self { step: None, groups: Groups::default(), settled_gemms: Rc::default(), rig }
     }
 
     fn phase<T>(
@@ -66,13 +73,13 @@ impl GpuBackend {
         run: impl FnOnce(&mut dyn Step, &mut Rig, &Group) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         self.require_device()?;
-        self.group.require_intact()?;
+        self.groups.current.require_intact()?;
         let step = self.step.as_deref_mut().ok_or_else(|| Failure::error("no step is open"))?;
-        let result = run(step, &mut self.rig, &self.group);
+        let result = run(step, &mut self.rig, &self.groups.current);
         // Work that was queued before an error must not land in the next measurement. A broken communicator's work
         // ends only in `release`, and the error has to reach the other members before that.
         let in_time = |failure: &Failure| failure.status != Status::Timeout;
-        if result.as_ref().is_err_and(in_time) && self.group.require_intact().is_ok() {
+        if result.as_ref().is_err_and(in_time) && self.groups.current.require_intact().is_ok() {
             let _ = self.rig.drain();
         }
         result
@@ -96,24 +103,36 @@ fn unprepared() -> Failure {
 }
 
 impl Backend for GpuBackend {
+    fn unique_id(&mut self, members: &[Rank]) -> Result<Token, Failure> {
+        Groups::unique_id(&self.rig, members)
+    }
+
+    fn join(&mut self, members: &[Rank], id: &Token) -> Result<(), Failure> {
+        self.require_device()?;
+        self.groups.join(&self.rig, members, id)
+    }
+
     fn open(&mut self, works: &[Work]) -> Result<Token, Failure> {
         self.require_device()?;
-        let (rig, group, mut offer) = (&mut self.rig, &mut self.group, Offer::default());
+        self.groups.select(&communicator_members(works, &self.rig.seat.devices));
+        let (rig, mut offer) = (&mut self.rig, Offer::default());
         self.step = Some(match works.first() {
-            Some(Work::Transfer(_)) | None => Box::new(transfer::Transfers::open(rig, group, works, &mut offer)?),
-            Some(Work::Collective(_)) => Box::new(collective::Collectives::open(rig, group, works, &mut offer)?),
+            Some(Work::Transfer(_)) | None => Box::new(transfer::Transfers::open(rig, works, &mut offer)?),
+            Some(Work::Collective(_)) => Box::new(collective::Collectives::open(rig, &self.groups.current, works)?),
             Some(Work::Gemm { .. }) => Box::new(gemm::Gemms::open(rig, self.settled_gemms.clone(), works, &mut offer)?),
             Some(Work::Memory { .. }) => Box::new(memory::MemoryKernels::open(rig, works)?),
         });
-        serde_json::to_vec(&offer).map_err(|error| Failure::error(error.to_string()))
+        offer.token()
     }
 
-    fn connect(&mut self, tokens: &BTreeMap<Rank, Token>) -> Result<(), Failure> {
+    fn connect(&mut self, tokens: &BTreeMap<Rank, Token>) -> Result<Token, Failure> {
         let offers = tokens.iter().map(|(rank, token)| Ok((*rank, serde_json::from_slice(token)?)));
         let offers =
             offers.collect::<serde_json::Result<Offers>>().map_err(|error| Failure::error(error.to_string()))?;
-        self.group.join(&self.rig, &offers)?;
-        self.phase(|step, rig, _| step.connect(rig, &offers))
+        match self.phase(|step, rig, _| step.connect(rig, &offers))? {
+            Some(offer) => offer.token(),
+            None => Ok(Token::new()),
+        }
     }
 
     fn prepare(&mut self, index: usize) -> Result<String, Failure> {
@@ -132,8 +151,11 @@ impl Backend for GpuBackend {
         self.phase(|step, rig, _| step.check(rig, index))
     }
 
-    fn release(&mut self) -> Result<(), Failure> {
-        let drained = if self.group.leave() { self.require_device().and_then(|()| self.rig.drain()) } else { Ok(()) };
+    fn release(&mut self, after: AfterStep) -> Result<(), Failure> {
+        self.groups.release(after);
+        // An abort ends the communicator's kernels, which must have left the streams before the next step.
+        let drained =
+            if after == AfterStep::Abort { self.require_device().and_then(|()| self.rig.drain()) } else { Ok(()) };
         self.step = None;
         drained
     }

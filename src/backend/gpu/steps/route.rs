@@ -11,6 +11,8 @@ pub enum Route {
     Own,
     /// One rank works on the other's device memory: the source, unless it is `pulled`.
     Direct { pulled: bool, by_kernel: bool },
+    /// The destination loads single words from the source's device memory, each after the one before.
+    Loads,
     /// Each rank copies on its own side of a ring in shared host memory.
     Staged,
     /// Between hosts, by RCCL. A `round_trip` waits for a reply to each message.
@@ -31,6 +33,7 @@ impl Route {
             }
             _ if !on_one_host => return Err(Failure::unsupported("this kind of copy exists only within a host")),
             (.., Engine::Staged) => Self::Staged,
+            (.., Engine::Latency) => Self::Loads,
             // Within a process, older ROCm gives a copy to the source's engine whichever device's stream it is on.
             // ROCm/rocm-systems#945 changed that, but only a kernel is sure to pull on every release.
             (.., Engine::Pull) => Self::Direct { pulled: true, by_kernel: seat.one_process && vendor == Vendor::Rocm },
@@ -43,21 +46,22 @@ impl Route {
         let [from, to] = flow.ranks();
         match self {
             Self::Own | Self::Direct { pulled: false, .. } => vec![from],
-            Self::Direct { pulled: true, .. } => vec![to],
+            Self::Direct { pulled: true, .. } | Self::Loads => vec![to],
             Self::Staged | Self::Network { .. } => vec![from, to],
         }
     }
 
     /// `copy` is the name of the runtime's call.
     pub fn in_words(self, copy: &str, one_process: bool) -> String {
+        let sharing = if one_process { "in one process" } else { "through IPC" };
         match self {
             Self::Own => format!("{copy}, pinned host memory"),
             Self::Direct { pulled, by_kernel } => format!(
-                "{}, {}, direct, {}",
+                "{}, {}, direct, {sharing}",
                 if by_kernel { "copy kernel" } else { copy },
                 if pulled { "pull" } else { "push" },
-                if one_process { "in one process" } else { "through IPC" }
             ),
+            Self::Loads => format!("dependent loads by the destination, a round trip each, direct, {sharing}"),
             Self::Staged => format!("{copy}, staged through pinned host memory, pipelined"),
             Self::Network { round_trip: false } => "ncclSend and ncclRecv between hosts".to_owned(),
             Self::Network { round_trip: true } => "ncclSend and ncclRecv between hosts, half a round trip".to_owned(),

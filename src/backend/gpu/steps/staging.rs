@@ -10,8 +10,9 @@ use crate::backend::gpu::api::{Device, Event, Locator, SharedMemory, Span, Strea
 use crate::units::Bytes;
 
 const SLOTS: usize = 4;
-/// Enough for a copy engine's full speed, and little of a 256 MiB message, whose first piece overlaps with nothing.
-const LARGEST_PIECE: usize = 4 << 20;
+/// On ROCm the event after each piece stalls the copy engine, which smaller pieces would show. Larger ones would be
+/// much of a 256 MiB message, whose first piece overlaps with nothing.
+const LARGEST_PIECE: usize = 16 << 20;
 
 /// Also the number of the counter in which that side says how many pieces it has done.
 #[derive(Clone, Copy, PartialEq)]

@@ -5,12 +5,13 @@ use std::collections::btree_map::Entry;
 
 use itertools::Itertools;
 
-use super::batch::{self, Exchange, Lane, PlainCopy, Task};
+use super::batch::{self, Exchange, Lane, Loads, PlainCopy, Task};
 use super::route::Route;
 use super::staging::Ring;
 use super::start_line::StartLine;
-use super::{Group, Offer, Offers, Step, all};
+use super::{Group, Offer, Offers, Step, all, latency};
 use crate::backend::gpu::api::{Import, Message, PeerAccess, PinnedBuffer, SharedMemory, Span};
+use crate::backend::gpu::patterns;
 use crate::backend::gpu::rig::Rig;
 use crate::backend::payload::Pattern;
 use crate::backend::{Failure, Lap};
@@ -43,6 +44,11 @@ impl Planned {
         legs.iter_mut().for_each(|legs| legs.retain(|leg| leg.flow.ranks().contains(&seat.rank)));
         Self { bytes: transfer.bytes, legs, movers }
     }
+
+    /// How much of the source's buffer it reads.
+    fn source_bytes(&self) -> Bytes {
+        if self.legs.iter().flatten().any(|leg| leg.route == Route::Loads) { latency::RANGE } else { self.bytes }
+    }
 }
 
 #[derive(Default)]
@@ -55,15 +61,16 @@ pub struct Transfers {
     access: Vec<PeerAccess>,
     rings: BTreeMap<Flow, Ring>,
     start_line: Option<StartLine>,
+    /// The size of the latest batch, on which the sum of dependent loads depends.
+    last_iterations: u32,
 }
 
 impl Transfers {
-    pub fn open(rig: &mut Rig, group: &mut Group, works: &[Work], offer: &mut Offer) -> Result<Self, Failure> {
+    pub fn open(rig: &mut Rig, works: &[Work], offer: &mut Offer) -> Result<Self, Failure> {
         let transfers = all(works, |work| if let Work::Transfer(work) = work { Some(work.clone()) } else { None })?;
         let mut step =
             Self { works: transfers.iter().map(|work| Planned::new(rig, work)).collect(), ..Self::default() };
-        let sizes = transfers.iter().map(|work| work.bytes);
-        let (smallest, largest) = (sizes.clone().min().unwrap_or_default(), sizes.max().unwrap_or_default());
+        let largest = step.works.iter().map(Planned::source_bytes).max().unwrap_or_default();
         rig.reserve_buffers(largest)?;
         rig.reserve_streams(step.works.iter().flat_map(|work| &work.legs).map(Vec::len).max().unwrap_or(0))?;
         for leg in step.legs() {
@@ -73,10 +80,6 @@ impl Transfers {
             let memory = SharedMemory::new(works.len(), 0)?;
             offer.start_line = Some(memory.locator.clone());
             step.start_line = Some(StartLine(memory));
-        }
-        let members = networked_ranks(rig, &transfers);
-        if members.contains(&rig.seat.rank) {
-            offer.group = Some(group.offer(rig, members, smallest)?);
         }
         Ok(step)
     }
@@ -101,7 +104,9 @@ impl Transfers {
                     }
                 }
             }
-            Route::Direct { pulled: true, .. } if sends => offer.source = Some(rig.source.export(one_process)),
+            Route::Direct { pulled: true, .. } | Route::Loads if sends => {
+                offer.source = Some(rig.source.export(one_process));
+            }
             Route::Direct { pulled: false, .. } if !sends => offer.target = Some(rig.target.export(one_process)),
             Route::Staged if sends && !self.rings.contains_key(&leg.flow) => {
                 let ring = Ring::at_source(&rig.device, bytes)?;
@@ -153,6 +158,10 @@ impl Transfers {
             let buffer = if receives { &rig.target } else { &rig.source }.span().first(len);
             return Ok(Some((Task::Pump(ring.pump(buffer)), receives)));
         }
+        if route == Route::Loads {
+            let from = self.buffer(rig, flow.from, true)?.first(latency::RANGE.as_usize());
+            return Ok(Some((Task::Loads(Loads { total: rig.target.span(), from, kernels: rig.kernels()? }), true)));
+        }
         let (to, from) = (self.buffer(rig, flow.to, false)?.first(len), self.buffer(rig, flow.from, true)?.first(len));
         let kernels = matches!(route, Route::Direct { by_kernel: true, .. }).then(|| rig.kernels()).transpose()?;
         Ok(Some((Task::Copy(PlainCopy { to, from, kernels }), true)))
@@ -168,19 +177,11 @@ impl Transfers {
         Ok(tasks.into_iter().zip(&rig.streams).map(|((task, part), stream)| Lane { stream, task, part }).collect())
     }
 
-    /// The flows of a work that end on this rank.
-    fn arrivals(&self, rig: &Rig, index: usize) -> Result<Vec<Flow>, Failure> {
-        let flows = self.works[index].legs.clone()?.into_iter().map(|leg| leg.flow);
-        Ok(flows.filter(|flow| flow.to.rank() == rig.seat.rank).collect())
+    /// The legs of a work that end on this rank.
+    fn arrivals(&self, rig: &Rig, index: usize) -> Result<Vec<Leg>, Failure> {
+        let legs = self.works[index].legs.clone()?;
+        Ok(legs.into_iter().filter(|leg| leg.flow.to.rank() == rig.seat.rank).collect())
     }
-}
-
-fn networked_ranks(rig: &Rig, transfers: &[Transfer]) -> Vec<Rank> {
-    let flows = transfers.iter().flat_map(|work| work.flows.iter().map(|flow| (*flow, work.engine)));
-    let crosses = |(flow, engine): &_| {
-        matches!(Route::of(*flow, *engine, &rig.seat, rig.device.vendor()), Ok(Route::Network { .. }))
-    };
-    flows.filter(crosses).flat_map(|(flow, _)| flow.ranks()).sorted().dedup().collect()
 }
 
 /// This rank's messages to and from other hosts, with the flow that it times: the one that it receives.
@@ -212,11 +213,12 @@ fn exchange<'a>(
 }
 
 impl Step for Transfers {
-    fn connect(&mut self, rig: &Rig, offers: &Offers) -> Result<(), Failure> {
+    fn connect(&mut self, rig: &Rig, offers: &Offers) -> Result<Option<Offer>, Failure> {
         for Leg { flow, route, .. } in self.legs() {
             let [from, to] = flow.ranks();
             match route {
-                Route::Direct { pulled, .. } if route.movers(flow) == [rig.seat.rank] => {
+                Route::Direct { .. } | Route::Loads if route.movers(flow) == [rig.seat.rank] => {
+                    let pulled = to == rig.seat.rank;
                     let peer = if pulled { from } else { to };
                     if !self.imports.contains_key(&(peer, pulled)) {
                         let import = self.import(rig, peer, pulled, offers);
@@ -236,15 +238,15 @@ impl Step for Transfers {
         if let (None, Some(locator)) = (&self.start_line, locator) {
             self.start_line = Some(StartLine(SharedMemory::open(locator)?));
         }
-        Ok(())
+        Ok(None)
     }
 
     fn prepare(&mut self, rig: &mut Rig, group: &Group, index: usize) -> Result<String, Failure> {
         self.lanes(rig, group, index)?;
-        let (bytes, legs) = (self.works[index].bytes, self.works[index].legs.clone()?);
+        let (bytes, legs) = (self.works[index].source_bytes(), self.works[index].legs.clone()?);
         let pattern = Pattern::sent_by(rig.seat.rank, bytes, rig.seat.seed);
         if rig.source.filled < bytes {
-            rig.load(rig.source.span(), &pattern)?;
+            patterns::fill(rig, rig.source.span(), &pattern)?;
             rig.source.filled = bytes;
         }
         if let Some(buffer) = &mut self.host_source {
@@ -255,6 +257,7 @@ impl Step for Transfers {
     }
 
     fn time(&mut self, rig: &Rig, group: &Group, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure> {
+        self.last_iterations = iterations;
         let (mut lanes, trail) = (self.lanes(rig, group, index)?, rig.device.trail());
         if lanes.is_empty() {
             return Ok(Vec::new());
@@ -272,7 +275,7 @@ impl Step for Transfers {
     fn prime(&mut self, rig: &Rig, index: usize) -> Result<(), Failure> {
         let len = self.works[index].bytes.as_usize();
         self.rings.values_mut().for_each(|ring| ring.poison(POISON));
-        for flow in self.arrivals(rig, index)? {
+        for Leg { flow, .. } in self.arrivals(rig, index)? {
             match (flow.to, &mut self.host_target) {
                 (End::Host(_), Some(buffer)) => buffer.bytes()[..len].fill(POISON),
                 _ => rig.poison(rig.target.span().first(len))?,
@@ -283,11 +286,12 @@ impl Step for Transfers {
 
     /// The destination reads its own memory, so a write that only reached a cache on the way does not pass.
     fn check(&mut self, rig: &Rig, index: usize) -> Result<(), Failure> {
-        for flow in self.arrivals(rig, index)? {
+        for Leg { flow, route, .. } in self.arrivals(rig, index)? {
             let pattern = Pattern::sent_by(flow.from.rank(), self.works[index].bytes, rig.seat.seed);
             match (flow.to, &mut self.host_target) {
                 (End::Host(_), Some(buffer)) => pattern.check(0, &buffer.bytes()[..pattern.len()])?,
-                _ => rig.verify(rig.target.span(), &pattern)?,
+                _ if route == Route::Loads => latency::check(rig, flow.from.rank(), self.last_iterations)?,
+                _ => patterns::check(rig, rig.target.span(), &pattern)?,
             }
         }
         Ok(())

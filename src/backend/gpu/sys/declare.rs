@@ -14,6 +14,7 @@ macro_rules! per_vendor {
 ///
 /// - `calls` return a status, and are noted on the trail.
 /// - `unmarked` return a status and leave the trail alone, so that a poll does not hide what it waits for.
+///   Only a failure of theirs is logged, since a poll is made thousands of times.
 /// - `getters` return something else, or `None` if the library lacks them.
 macro_rules! functions {
     (
@@ -78,6 +79,7 @@ macro_rules! functions {
             let function = self.$function.pointer.ok_or_else(|| super::CallError::absent(name))?;
             if $marked {
                 self.trail.enter(name);
+                log::debug!("{name}({})", itertools::join(&[$(format!("{:?}", $argument)),*] as &[String], ", "));
             }
             // SAFETY: the caller keeps the C function's contract.
             match unsafe { function($($argument),*) } {
@@ -117,6 +119,12 @@ macro_rules! structs {
             #[repr(C)]
             pub struct $struct {
                 $(pub $field: $type,)*
+            }
+
+            impl std::fmt::Debug for $struct {
+                fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                    f.write_str(stringify!($struct))
+                }
             }
 
             impl $struct {

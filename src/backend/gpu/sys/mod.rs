@@ -34,9 +34,15 @@ impl Handle {
 }
 
 /// An address that a device can use. HIP declares it as a pointer and CUDA as an integer, which are passed alike.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 #[repr(transparent)]
 pub struct Address(pub u64);
+
+impl std::fmt::Debug for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:#x}", self.0)
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct PerVendor<T> {

@@ -101,14 +101,14 @@ structs! {
 }
 
 impl Config {
-    /// `NCCL_CONFIG_INITIALIZER`, with `blocking` set.
-    pub fn new(vendor: Vendor, blocking: bool) -> Self {
+    /// `NCCL_CONFIG_INITIALIZER`, for a communicator that blocks.
+    pub fn blocking(vendor: Vendor) -> Self {
         const UNSET: c_int = c_int::MIN;
         Self {
             size: size_of::<Self>(),
             magic: 0xcafe_beef,
             version: CONFIG_VERSION.of(vendor),
-            blocking: blocking.into(),
+            blocking: 1,
             cluster_size: UNSET,
             min_blocks: UNSET,
             max_blocks: UNSET,
@@ -123,16 +123,28 @@ impl Config {
     }
 }
 
+/// RCCL gives these warnings at every start, and keeps them as its last error. They are the cause of no later error.
+const STANDING_WARNINGS: [&str; 2] = ["iommu=pt", "NUMA auto balancing"];
+
 impl Rccl {
+    /// The library's major, minor and patch version.
+    pub fn release(&self) -> Result<[u32; 3], CallError> {
+        let mut code = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { self.version(&mut code) }?;
+        Ok([code / 10_000, code / 100 % 100, code % 100].map(c_int::unsigned_abs))
+    }
+
     /// With the library's last warning, which says far more than the status.
     fn status_name(&self, status: c_int) -> Option<String> {
         let errors = [RUNTIME_ERROR, SYSTEM_ERROR, INTERNAL_ERROR, INVALID_ARGUMENT, INVALID_USAGE, REMOTE_ERROR];
         let name = name_among(&errors, self.vendor, status)?;
         // SAFETY: the call ignores its communicator, and gives a static buffer.
-        match unsafe { self.last_error(Handle::NULL).and_then(|text| text_at(text)) } {
-            Some(warning) if !warning.is_empty() => Some(format!("{name}, \"{warning}\"")),
-            _ => Some(name),
+        let warning = unsafe { self.last_error(Handle::NULL).and_then(|text| text_at(text)) }.unwrap_or_default();
+        if warning.is_empty() || STANDING_WARNINGS.iter().any(|standing| warning.contains(standing)) {
+            return Some(name);
         }
+        Some(format!("{name}, \"{warning}\""))
     }
 
     /// The state of a communicator's background work, as if `call`, which began that work, had returned it.

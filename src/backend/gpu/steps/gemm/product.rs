@@ -1,6 +1,7 @@
 //! A GEMM's matrices on the device, and running and checking one of its solutions.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 
 use itertools::Itertools;
 
@@ -18,6 +19,8 @@ const CACHE: Bytes = Bytes::mib(256);
 const SHARE_OF_FREE_MEMORY: u64 = 8;
 /// What both libraries assume of a matrix's address.
 const ALIGNMENT: usize = 256;
+/// Unused memory after the last matrix. Some of gfx1201's kernels read past their operands.
+const SLACK: usize = 4 << 20;
 
 /// Matrices on the device with one padding, and the library's solutions for them.
 pub struct Product {
@@ -28,12 +31,12 @@ pub struct Product {
     sets: Vec<[Span; 3]>,
     turn: Cell<usize>,
     problem: Problem,
-    solutions: Vec<Solution>,
+    /// In the library's order, its favourites first. There is at least one.
+    solutions: Vec<(SolutionId, Solution)>,
 }
 
 impl Product {
-    /// `None` if the library has no solution.
-    pub fn new(rig: &Rig, spec: &GemmSpec, padding: usize, workspace: Span) -> Result<Option<Self>, Failure> {
+    pub fn new(rig: &Rig, spec: &GemmSpec, padding: usize, workspace: Span) -> Result<Self, Failure> {
         let matrices = Matrix::of(spec, padding);
         let set_count = rotating_sets(spec, CACHE, Bytes(rig.device.free_memory()?.0 / SHARE_OF_FREE_MEMORY));
         let bias_len = matrices[2].rows * spec.output.size();
@@ -42,27 +45,32 @@ impl Product {
         let (sets, bias) = (spans.as_chunks().0.to_vec(), spans[3 * set_count]);
 
         let problem = Problem::new(&rig.blas()?, spec, matrices, bias, workspace)?;
-        let solutions = problem.solutions(spec.search_ms > 0)?;
+        let solutions = with_ids(problem.solutions(spec.search_ms > 0)?);
         if solutions.is_empty() {
-            return Ok(None);
+            return Err(Self::no_solution(rig, spec));
         }
         let operands = Operands::new(spec, padding, rig.seat.seed);
         let [a, b, _] = sets[0];
         for (span, bytes) in [(a, &operands.a), (b, &operands.b), (bias, &operands.bias)] {
-            rig.upload(span.first(bytes.len()), |offset, piece| {
-                piece.copy_from_slice(&bytes[offset..][..piece.len()])
-            })?;
+            rig.upload_bytes(span, bytes)?;
         }
         for set in &sets[1..] {
             rig.stream().copy(set[0], a).and_then(|()| rig.stream().copy(set[1], b))?;
         }
         rig.stream().finish()?;
-        Ok(Some(Self { operands, padding, _memory: memory, sets, turn: 0.into(), problem, solutions }))
+        Ok(Self { operands, padding, _memory: memory, sets, turn: 0.into(), problem, solutions })
+    }
+
+    pub fn no_solution(rig: &Rig, spec: &GemmSpec) -> Failure {
+        match rig.blas() {
+            Ok(blas) => Failure::unsupported(format!("{} has no solution for {spec}", blas.name())),
+            Err(failure) => failure,
+        }
     }
 
     pub fn queue(&self, rig: &Rig, solution: usize) -> Result<(), Failure> {
         let set = self.sets[self.turn.replace((self.turn.get() + 1) % self.sets.len())];
-        self.problem.multiply(rig.stream(), &self.solutions[solution], set)
+        self.problem.multiply(rig.stream(), &self.solutions[solution].1, set)
     }
 
     pub fn solution_count(&self) -> usize {
@@ -74,14 +82,11 @@ impl Product {
     }
 
     pub fn id_of(&self, solution: usize) -> SolutionId {
-        let number = self.solutions[solution].number();
-        let variant = self.solutions[..solution].iter().filter(|other| other.number() == number).count();
-        SolutionId { number, variant, padding: self.padding }
+        self.solutions[solution].0
     }
 
     pub fn position_of(&self, id: SolutionId) -> Option<usize> {
-        let position = self.solutions.iter().positions(|solution| solution.number() == id.number).nth(id.variant);
-        position.filter(|_| id.padding == self.padding)
+        self.solutions.iter().position(|(other, _)| *other == id)
     }
 
     /// The untimed first run takes the last set, so that the set which is checked comes from a timed one.
@@ -100,9 +105,20 @@ impl Product {
     }
 }
 
+fn with_ids(solutions: Vec<Solution>) -> Vec<(SolutionId, Solution)> {
+    let (mut variants, mut listed) = (HashMap::new(), Vec::new());
+    for solution in solutions {
+        let seen = variants.entry(solution.number()).or_insert(0);
+        listed.push((SolutionId { number: solution.number(), variant: *seen }, solution));
+        *seen += 1;
+    }
+    listed
+}
+
 /// One allocation, cut into aligned spans.
 fn carve(rig: &Rig, lens: &[usize]) -> Result<(DeviceBuffer, Vec<Span>), Failure> {
-    let memory = DeviceBuffer::new(&rig.device, lens.iter().map(|len| len.next_multiple_of(ALIGNMENT)).sum())?;
+    let total: usize = lens.iter().map(|len| len.next_multiple_of(ALIGNMENT)).sum();
+    let memory = DeviceBuffer::new(&rig.device, total + SLACK)?;
     let mut next = 0;
     let mut take = |len: &usize| {
         let span = memory.span().slice(next, *len);
