@@ -11,6 +11,7 @@ mod gpu_cuda;
 mod gpu_faults;
 mod gpu_gemm;
 mod gpu_hardware;
+mod gpu_libraries;
 mod gpu_rocm_7_2;
 mod import;
 mod manual;

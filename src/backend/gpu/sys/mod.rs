@@ -12,7 +12,9 @@ pub mod hip_sys;
 pub mod hipblaslt_sys;
 pub mod hiprtc_sys;
 mod loader;
+mod python;
 pub mod rccl_sys;
+mod search;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
