@@ -17,7 +17,7 @@ use collbench::work::{Fault, Target};
 use fastrand::Rng;
 
 const MACHINES: u64 = 1000;
-const MOST_SUSPECTS: usize = 2;
+const MAX_SUSPECTS: usize = 2;
 /// The least share that must come out right, by the number of faults.
 const TARGETS: [f64; 3] = [0.995, 0.99, 0.90];
 
@@ -145,7 +145,7 @@ fn main() -> ExitCode {
             let planted = plant(&Graph::of_every_gpu(&machine), faults, &mut rng);
             let mut record = measure(&machine, &planted, 0.03 * rng.f64(), &mut rng);
             diagnose(&mut record);
-            right += u32::from(is_right(&record.findings, &planted, MOST_SUSPECTS));
+            right += u32::from(is_right(&record.findings, &planted, MAX_SUSPECTS));
             named += u32::from(is_right(&record.findings, &planted, usize::MAX));
             if shows_misses && !is_right(&record.findings, &planted, usize::MAX) {
                 let planted: Vec<_> = planted

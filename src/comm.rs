@@ -17,7 +17,7 @@ static ACTIVE: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy)]
 pub enum Tag {
-    Order = 1,
+    Request = 1,
     Reply,
     Data,
     Meet,
@@ -160,7 +160,7 @@ impl Requests {
 }
 
 /// A communicator of some of the ranks.
-pub struct Team {
+pub struct Communicator {
     handle: ffi::MPI_Comm,
     members: Vec<Rank>,
     member: usize,
@@ -174,7 +174,7 @@ pub struct Operands {
     pub count: usize,
 }
 
-impl Team {
+impl Communicator {
     /// Every member calls this, and nobody else; that is far cheaper than a split of the world.
     pub fn new(members: &[Rank], member: usize) -> Self {
         let ranks: Vec<c_int> = members.iter().map(|rank| *rank as c_int).collect();

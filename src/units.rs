@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub type Rank = usize;
 
 /// The largest job. A full matrix of it has four million cells.
-pub const MOST_RANKS: usize = 2048;
+pub const MAX_RANKS: usize = 2048;
 
 /// Rates are decimal, as in every peer tool, although sizes are binary.
 pub const GIGA: f64 = 1e9;
@@ -112,7 +112,7 @@ pub fn rank_list(ranks: &[Rank]) -> String {
 
 /// Reads what [`rank_list`] writes.
 pub fn parse_rank_list(text: &str) -> Result<Vec<Rank>, String> {
-    let rank = |digits: &str| digits.trim().parse::<Rank>().ok().filter(|rank| *rank < MOST_RANKS);
+    let rank = |digits: &str| digits.trim().parse::<Rank>().ok().filter(|rank| *rank < MAX_RANKS);
     let run = |run: &str| {
         let (first, last) = run.split_once('-').unwrap_or((run, run));
         Some(rank(first)?..=rank(last)?).filter(|run| !run.is_empty())

@@ -16,7 +16,7 @@ const SPREADS_IN_MARGIN: f64 = 3.0;
 /// Noise widens a margin no further, so that a machine at half speed always fails.
 const WIDEST_MARGIN: f64 = 0.4;
 /// Healthy pairs across sockets have been seen to differ by 11.6%.
-const LEAST_ASYMMETRY_PERCENT: f64 = 15.0;
+const MIN_ASYMMETRY_PERCENT: f64 = 15.0;
 
 /// Requires only what every run measured in full.
 pub fn baseline(records: &[Record], margin_percent: u8) -> Result<Acceptance> {
@@ -86,7 +86,7 @@ impl<'a> Runs<'a> {
     fn asymmetry(&self) -> Option<Limit<Positive>> {
         let gaps: Vec<f64> = self.figures.iter().map(|figures| Some(figures.asymmetry()?.0)).collect::<Option<_>>()?;
         let allowed = gaps.into_iter().reduce(f64::max)? + 100.0 * self.margin;
-        Some(Limit::Bare(Positive(allowed.ceil().max(LEAST_ASYMMETRY_PERCENT))))
+        Some(Limit::Bare(Positive(allowed.ceil().max(MIN_ASYMMETRY_PERCENT))))
     }
 
     fn link(&self, kind: PartKind) -> Option<Limit<PcieLink>> {

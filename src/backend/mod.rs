@@ -1,18 +1,18 @@
 //! What one rank does to its device. Sampling and deadlines are not here: `run` does them once, for every backend.
 
+mod call_state;
 mod failure;
 pub mod gpu;
 pub mod host;
 pub mod payload;
 pub mod sim;
-mod trail;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use call_state::{Call, CallState};
 pub use failure::Failure;
-pub use trail::{Call, Trail};
 
 use crate::record::DeviceDetails;
 use crate::topology::DeviceId;
@@ -24,7 +24,7 @@ pub type Token = Vec<u8>;
 
 /// A rank's place in the job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
+pub struct RankConfig {
     pub rank: Rank,
     /// Every rank's device.
     pub devices: Vec<DeviceId>,
@@ -45,7 +45,7 @@ pub struct Identity {
 
 /// The time of one part of a work: a flow of a transfer, or otherwise a member, by its position.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Lap {
+pub struct Timing {
     pub part: usize,
     /// For one operation, from start to completion.
     pub seconds: f64,
@@ -95,7 +95,7 @@ pub trait Backend {
     fn prepare(&mut self, index: usize) -> Result<String, Failure>;
 
     /// Runs the work `iterations` times back to back, to completion. Each part is timed by exactly one rank.
-    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure>;
+    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Timing>, Failure>;
 
     /// Restores the inputs and poisons the outputs. An in-place collective is then timed for one iteration only.
     fn prime(&mut self, index: usize) -> Result<(), Failure>;

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::print;
 use crate::folder::RunFolder;
 use crate::record::Record;
-use crate::render::Exhibit;
+use crate::render::ReportModel;
 use crate::{acceptance, diagnose, render};
 
 #[derive(Clone, clap::Args)]
@@ -20,13 +20,13 @@ pub fn conclude(mut record: Record, folder: &RunFolder, output: &Output) -> Resu
     diagnose::diagnose(&mut record);
     acceptance::judge(&mut record);
     let saved = folder.save_results(&record);
-    let exhibit = Exhibit::of(&record);
+    let model = ReportModel::of(&record);
     // Results that cannot be saved are still shown.
-    let published = saved.and_then(|()| folder.save_files(exhibit.files()?));
+    let published = saved.and_then(|()| folder.save_files(model.files()?));
     if output.json {
         let _ = render::write_json(&record, &mut std::io::stdout().lock());
     } else {
-        print(&render::terminal::summary(&exhibit, published.is_ok().then(|| folder.path())));
+        print(&render::terminal::summary(&model, published.is_ok().then(|| folder.path())));
     }
     published.map(|()| record.verdict.exit_code())
 }

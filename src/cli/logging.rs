@@ -5,7 +5,7 @@ use std::io::Write;
 
 use log::LevelFilter;
 
-use crate::world::Launcher;
+use crate::ranks::Launcher;
 
 #[derive(clap::Args)]
 pub struct Verbosity {

@@ -24,7 +24,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use self::conclude::{Output, conclude};
-use crate::world::Launcher;
+use crate::ranks::Launcher;
 
 /// Usage, bad input or a missing runtime. The other exit codes are a verdict's.
 const COULD_NOT_START: u8 = 2;

@@ -13,12 +13,12 @@ use super::criteria::{CatalogFile, Expect};
 use super::nccl_flags::NeutralFlags;
 use super::{Output, command_line, conclude, print};
 use crate::plan::{BackendKind, Coverage, LocalOptions, Settings, SweepOptions};
+use crate::ranks::Launcher;
 use crate::record::{Origin, Record, Suite, Verdict};
 use crate::render;
 use crate::run::{self, Conclude, Ending, Job};
-use crate::units::{Bytes, MOST_RANKS, parse_duration};
+use crate::units::{Bytes, MAX_RANKS, parse_duration};
 use crate::work::Fault;
-use crate::world::Launcher;
 
 /// A cold start of RCCL on 16 cards can take most of a minute.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -87,7 +87,7 @@ struct JobArgs {
     topology: Option<String>,
 
     /// Use the first COUNT GPUs. Under a launcher each process drives one [default: all]
-    #[arg(short = 'g', long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=MOST_RANKS as i64))]
+    #[arg(short = 'g', long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=MAX_RANKS as i64))]
     ngpus: Option<u16>,
 
     /// The run folder [default: collbench-DATE-TIME]

@@ -10,13 +10,13 @@ use crate::stats::{median, median_error, spread};
 use crate::units::{Bytes, Rank, rank_list};
 
 /// Healthy cells move by up to 7% between runs, however steady each run's own samples are.
-const LEAST_CHANGE: f64 = 0.10;
+const MIN_CHANGE: f64 = 0.10;
 /// Latencies and small messages move far more.
-const LEAST_LATENCY_CHANGE: f64 = 0.30;
+const MIN_LATENCY_CHANGE: f64 = 0.30;
 const SMALL_MESSAGE: Bytes = Bytes::mib(1);
 /// The median of a whole suite is steadier than any of its cells.
-const LEAST_SUITE_CHANGE: f64 = 0.05;
-const LEAST_CELLS_FOR_A_SUITE: usize = 8;
+const MIN_SUITE_CHANGE: f64 = 0.05;
+const MIN_CELLS_FOR_A_SUITE: usize = 8;
 /// How many standard deviations lie beyond the noise.
 const SIGMAS: f64 = 3.0;
 
@@ -143,7 +143,7 @@ fn judge(before: &Measurement, after: &Measurement) -> (Option<f64>, Effect) {
     let speed = if is_time { first / later } else { later / first };
     let is_small = after.collective.is_some() && after.bytes < SMALL_MESSAGE;
     let noise = SIGMAS * before.spread.unwrap_or(0.0).hypot(after.spread.unwrap_or(0.0));
-    (Some(speed), effect(speed, noise.max(if is_time || is_small { LEAST_LATENCY_CHANGE } else { LEAST_CHANGE })))
+    (Some(speed), effect(speed, noise.max(if is_time || is_small { MIN_LATENCY_CHANGE } else { MIN_CHANGE })))
 }
 
 /// The slower of the two must lie more than `threshold` below the faster, whichever came first.
@@ -180,13 +180,13 @@ fn shift(suite: Suite, speeds: &[Option<f64>], changes: &[Change]) -> SuiteShift
     let speed = median(known.iter().copied());
     let noise = SIGMAS * median_error(spread(&known).unwrap_or(0.0), known.len());
     // These hold small messages, whose time follows the host's load.
-    let is_steady = !suite.is_latency() && suite != Suite::Sweep && known.len() >= LEAST_CELLS_FOR_A_SUITE;
-    let threshold = noise.max(if is_steady { LEAST_SUITE_CHANGE } else { LEAST_LATENCY_CHANGE });
+    let is_steady = !suite.is_latency() && suite != Suite::Sweep && known.len() >= MIN_CELLS_FOR_A_SUITE;
+    let threshold = noise.max(if is_steady { MIN_SUITE_CHANGE } else { MIN_LATENCY_CHANGE });
     let having = |effect| changes.iter().filter(move |change| change.suite == suite && change.effect == effect);
     let count = |effect| having(effect).count();
     // Measurements that stopped or began to succeed have no speed, so the median does not see them.
     let is_most = |effect: &Effect| 2 * having(*effect).filter(|change| change.speed.is_none()).count() > speeds.len();
-    let by_median = speed.filter(|_| known.len() >= LEAST_CELLS_FOR_A_SUITE).map(|speed| effect(speed, threshold));
+    let by_median = speed.filter(|_| known.len() >= MIN_CELLS_FOR_A_SUITE).map(|speed| effect(speed, threshold));
     let effect = [Effect::Worse, Effect::Better].into_iter().find(is_most).or(by_median).unwrap_or(Effect::Same);
     SuiteShift {
         suite,

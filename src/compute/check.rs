@@ -9,7 +9,7 @@ use super::{Operands, POISON};
 use crate::work::{DataType, Epilogue, GemmSpec};
 
 /// Up to this much work, every element is compared.
-const MOST_FLOPS_IN_FULL: f64 = (1u64 << 26) as f64;
+const MAX_FLOPS_IN_FULL: f64 = (1u64 << 26) as f64;
 /// Rounding errors grow with the root of this, and must stay well below one wrong element's.
 const PROJECTED_COLUMNS: usize = 256;
 /// The narrowest tile of a matrix unit, so that each tile has a column that is compared.
@@ -38,7 +38,7 @@ impl Fold {
     fn new(spec: &GemmSpec, seed: u64) -> Self {
         let columns = 0..spec.shape.n() as usize;
         let mut rng = fastrand::Rng::with_seed(!seed);
-        if spec.flops() <= MOST_FLOPS_IN_FULL {
+        if spec.flops() <= MAX_FLOPS_IN_FULL {
             Self { width: 1, weights: vec![1.0; columns.len()] }
         } else if matches!(spec.epilogue, Epilogue::Relu | Epilogue::Gelu) {
             let weights = columns.map(|column| f64::from(column % SAMPLED_EVERY == 0)).collect();

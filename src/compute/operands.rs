@@ -11,7 +11,7 @@ use crate::work::{DataType, Epilogue, GemmSpec};
 const POOL_ELEMENTS: usize = 1 << 14;
 const STRETCH_ELEMENTS: usize = 251;
 /// Tiny products would need thousands of sets to outgrow a cache, and are bound by latency anyway.
-const MOST_SETS: usize = 32;
+const MAX_SETS: usize = 32;
 
 /// How a batch of column-major matrices lies in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,5 +102,5 @@ impl Operands {
 /// How many sets of matrices to take in turn so that together they outgrow `cache`, within `room`. At least 1.
 pub fn rotating_sets(spec: &GemmSpec, cache: Bytes, room: Bytes) -> usize {
     let set = spec.memory_needed().0;
-    ((cache.0 / set + 1).min(room.0 / set) as usize).clamp(1, MOST_SETS)
+    ((cache.0 / set + 1).min(room.0 / set) as usize).clamp(1, MAX_SETS)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 /// The share of the budget that the first look at every candidate may take. The rest is for telling the best apart.
 const FIRST_ROUND_SHARE: f64 = 0.75;
 /// Runs double each round up to this many, beyond which a timing gets no steadier.
-const MOST_ITERATIONS: u32 = 32;
+const MAX_ITERATIONS: u32 = 32;
 
 /// The share of a GEMM's search budget in which the cards go through the library's list. The finalists get the rest.
 pub const SHARE_OF_BUDGET_FOR_THE_LIST: f64 = 0.75;
@@ -19,7 +19,7 @@ pub fn nominees_per_card(cards: usize) -> usize {
 pub fn runs_after_the_first_round(count: usize) -> u32 {
     let (mut field, mut iterations, mut runs) = (count.div_ceil(2) as u32, 1, 0);
     while field > 1 {
-        iterations = MOST_ITERATIONS.min(2 * iterations);
+        iterations = MAX_ITERATIONS.min(2 * iterations);
         runs += field * (iterations + 1);
         field = field.div_ceil(2);
     }
@@ -62,7 +62,7 @@ pub fn search<E>(
             let mut ranking = field.into_iter().chain(beaten.into_iter().rev()).map(|(_, candidate)| candidate);
             return Ok(ranking.next().map(|candidate| Winner { candidate, runners_up: ranking.collect(), tried }));
         }
-        iterations = MOST_ITERATIONS.min(2 * iterations);
+        iterations = MAX_ITERATIONS.min(2 * iterations);
         // Half of what is left goes to this round, fastest first, so that later rounds have time too.
         let reserve = seconds_left(1.0) / 2.0;
         let (mut next, mut skipped) = (Vec::new(), Vec::new());
@@ -98,7 +98,7 @@ mod tests {
             });
             let winner = winner.unwrap().unwrap();
             assert_eq!((winner.candidate, winner.tried), (fastest, 300));
-            assert!(runs < 300 * MOST_ITERATIONS / 4, "{runs}");
+            assert!(runs < 300 * MAX_ITERATIONS / 4, "{runs}");
         }
     }
 

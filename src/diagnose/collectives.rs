@@ -3,12 +3,12 @@
 use itertools::Itertools;
 
 use super::paths::{healthy_level, is_large};
-use super::{Blamed, Context, FAILING_LOSS, MOST_EVIDENCE, expected};
+use super::{Blamed, Context, FAILING_LOSS, MAX_EVIDENCE, expected};
 use crate::record::{Finding, Kind, Measurement, Record, Severity, Suite};
 use crate::units::{figure, rank_list};
 
 /// A library's efficiency varies widely by platform, so only half of the expected value is an alarm.
-const LEAST_SHARE_OF_EXPECTED: f64 = 0.5;
+const MIN_SHARE_OF_EXPECTED: f64 = 0.5;
 const FAILING_SHARE_OF_EXPECTED: f64 = 1.0 / 3.0;
 const LIKE_GROUPS: &str = "in like groups";
 /// A size that reaches less than this share of both a smaller and a larger one is a dip.
@@ -36,7 +36,7 @@ fn slow_groups<'a>(context: &Context<'a>, suite: Suite) -> Vec<(&'a Measurement,
         let of_siblings = healthy_level(siblings, 0.0)? * rating(group).unwrap_or(1.0);
         let best = group.best()? * (1.0 + 3.0 * group.error_of_median().unwrap_or(0.0));
         let by_siblings = (best < of_siblings * (1.0 - FAILING_LOSS)).then_some((group, of_siblings, LIKE_GROUPS));
-        let by_model = rating(group).filter(|rating| is_large(group) && best < rating * LEAST_SHARE_OF_EXPECTED);
+        let by_model = rating(group).filter(|rating| is_large(group) && best < rating * MIN_SHARE_OF_EXPECTED);
         by_siblings.or(by_model.map(|rating| (group, rating, "expected")))
     });
     slow.collect()
@@ -122,7 +122,7 @@ fn slow_collective(context: &Context, blamed: &Blamed) -> Option<Finding> {
     };
     let fails = worst.2 == LIKE_GROUPS || share(worst) < FAILING_SHARE_OF_EXPECTED;
     Some(Finding {
-        evidence: slow.iter().skip(1).take(MOST_EVIDENCE).map(reading).collect(),
+        evidence: slow.iter().skip(1).take(MAX_EVIDENCE).map(reading).collect(),
         advice: advice.to_owned(),
         ..Finding::new(
             Kind::SlowCollective,
@@ -145,7 +145,7 @@ fn sweep_dip(record: &Record) -> Option<Finding> {
         format!("{}: {} us, {:.2}×.", dip.0.bytes, figure(dip.0.time_us.unwrap_or(0.0)), share(dip))
     };
     Some(Finding {
-        evidence: dips.iter().unique_by(|(point, _)| point.bytes).take(MOST_EVIDENCE).map(reading).collect(),
+        evidence: dips.iter().unique_by(|(point, _)| point.bytes).take(MAX_EVIDENCE).map(reading).collect(),
         advice: "The library probably changes its algorithm or protocol there. Pin them (NCCL_PROTO, NCCL_ALGO, or MPI's eager \
                  limit) and sweep again."
             .to_owned(),

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::expected::{self, CROSS_SOCKET_SHARE};
 use super::paths::is_large;
-use super::{Context, MOST_EVIDENCE, cited};
+use super::{Context, MAX_EVIDENCE, cited};
 use crate::record::{Finding, Kind, Measurement, Severity, Suite};
 use crate::stats::median;
 use crate::topology::{Direction, LinkId, LinkName, Medium};
@@ -134,7 +134,7 @@ fn unplaced(shortfalls: &[Shortfall]) -> Option<Finding> {
     let summary = format!("Concurrent copies reach only {:.2}× of what their links are rated for.", worst.share());
     Some(Finding {
         pairs: pairs_of(shortfalls),
-        evidence: shortfalls.iter().take(MOST_EVIDENCE).map(Shortfall::reading).collect(),
+        evidence: shortfalls.iter().take(MAX_EVIDENCE).map(Shortfall::reading).collect(),
         advice: "Run `p2p` together with `contention`, to tell a slow link from a fault in a switch.".to_owned(),
         ..Finding::new(Kind::Contention, severity, summary)
     })
@@ -193,7 +193,7 @@ fn finding(context: &Context, place: Option<(LinkId, bool)>, shortfalls: &[Short
     let fails = typical < FAILING_SHARE && place.is_some();
     Some(Finding {
         pairs: pairs_of(shortfalls),
-        evidence: platform.chain(shortfalls.iter().take(MOST_EVIDENCE).map(Shortfall::reading)).collect(),
+        evidence: platform.chain(shortfalls.iter().take(MAX_EVIDENCE).map(Shortfall::reading)).collect(),
         links: links.into_iter().collect(),
         advice: advice.to_owned(),
         ..Finding::new(Kind::Contention, if fails { Severity::Fail } else { Severity::Warn }, summary)

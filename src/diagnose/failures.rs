@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{MOST_EVIDENCE, cited, pairs_of, rank_in_all};
+use super::{MAX_EVIDENCE, cited, pairs_of, rank_in_all};
 use crate::record::{Cause, Finding, Kind, Measurement, Origin, Record, Severity, Status};
 use crate::units::{Rank, counted, rank_list};
 
@@ -77,7 +77,7 @@ fn failure(record: &Record, failed: &[&Measurement], kind: Kind, what: &str, adv
     Some(Finding {
         ranks,
         pairs: pairs_of(failed),
-        evidence: failed.iter().take(MOST_EVIDENCE).map(line).collect(),
+        evidence: failed.iter().take(MAX_EVIDENCE).map(line).collect(),
         advice: advice.to_owned(),
         ..Finding::new(kind, Severity::Fail, format!("{what} in {count} of {suites}{who}."))
     })
@@ -133,7 +133,7 @@ fn no_peer_access(record: &Record, refused: &[&Measurement]) -> Option<Finding> 
     Some(Finding {
         ranks: if working.is_empty() { Vec::new() } else { cut_off },
         pairs,
-        evidence: refused.iter().filter_map(|measurement| measurement.error.clone()).unique().take(MOST_EVIDENCE).collect(),
+        evidence: refused.iter().filter_map(|measurement| measurement.error.clone()).unique().take(MAX_EVIDENCE).collect(),
         advice: "Run `collbench doctor` as root. The usual causes are a small BAR, ACS redirect, the IOMMU mode, and a kernel or \
                  card without P2P support. `collbench p2p-staged` shows what such pairs get instead."
             .to_owned(),

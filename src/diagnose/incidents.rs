@@ -92,7 +92,7 @@ fn other_errors(incidents: &[&Incident]) -> Option<Finding> {
             .iter()
             .flat_map(|incident| incident.evidence.clone())
             .unique()
-            .take(super::MOST_EVIDENCE)
+            .take(super::MAX_EVIDENCE)
             .collect(),
         advice: "Look in `dmesg` for a reset or a bus error at that time.".to_owned(),
         ..Finding::new(Kind::Error, Severity::Fail, summary)

@@ -23,7 +23,7 @@ use crate::topology::{DeviceId, Graph, Machine};
 use crate::units::{Rank, unordered};
 
 /// A finding lists this many examples at most; its `pairs` are always complete.
-const MOST_EVIDENCE: usize = 12;
+const MAX_EVIDENCE: usize = 12;
 /// A path fails from a loss of 25%, to the nearest percent.
 const FAILING_LOSS: f64 = 0.245;
 /// Local work that trails its siblings' median by this much is measured again.

@@ -2,13 +2,13 @@
 
 use itertools::Itertools;
 
-use super::{Context, MOST_EVIDENCE, pairs_of, rank_in_all};
+use super::{Context, MAX_EVIDENCE, pairs_of, rank_in_all};
 use crate::record::{Finding, History, Kind, Measurement, Severity};
 use crate::stats::{median, spread};
 use crate::units::{counted, figure, rank_list};
 
-const LEAST_DRIFT: f64 = 0.05;
-const FEWEST_STRETCHES: usize = 4;
+const MIN_DRIFT: f64 = 0.05;
+const MIN_STRETCHES: usize = 4;
 
 pub fn findings(context: &Context) -> Vec<Finding> {
     let soaked = context
@@ -36,10 +36,10 @@ pub fn findings(context: &Context) -> Vec<Finding> {
 /// The end of the soak over its start, where that has fallen by more than the trend's own wobble.
 fn drift(measurement: &Measurement, history: &History) -> Option<f64> {
     let trend = history.trend.iter().map(|value| measurement.goodness(*value)).collect_vec();
-    let ends = (trend.len() >= FEWEST_STRETCHES).then(|| trend.len().div_ceil(8))?;
+    let ends = (trend.len() >= MIN_STRETCHES).then(|| trend.len().div_ceil(8))?;
     let ratio = median(trend[trend.len() - ends..].iter().copied())? / median(trend[..ends].iter().copied())?;
     let wobble = spread(&trend.windows(2).map(|pair| pair[1] / pair[0]).collect_vec())?;
-    (1.0 - ratio > LEAST_DRIFT.max(5.0 * wobble)).then_some(ratio)
+    (1.0 - ratio > MIN_DRIFT.max(5.0 * wobble)).then_some(ratio)
 }
 
 fn name(measurement: &Measurement) -> String {
@@ -58,7 +58,7 @@ fn about(measurements: &[&Measurement], finding: Finding) -> Finding {
 
 fn drift_finding(drifting: &[(&Measurement, f64)]) -> Option<Finding> {
     let ratio = median(drifting.iter().map(|(_, ratio)| *ratio))?;
-    let worst = drifting.iter().k_smallest_by(MOST_EVIDENCE, |a, b| a.1.total_cmp(&b.1));
+    let worst = drifting.iter().k_smallest_by(MAX_EVIDENCE, |a, b| a.1.total_cmp(&b.1));
     let summary = format!(
         "{} fell during the soak, typically to {ratio:.2}× of the start.",
         counted(drifting.len(), "measurement")
@@ -88,7 +88,7 @@ fn intermittent_finding(flickering: &[(&Measurement, &History)]) -> Option<Findi
         counted(flickering.len(), "measurement")
     );
     let finding = Finding {
-        evidence: flickering.iter().take(MOST_EVIDENCE).map(reading).collect(),
+        evidence: flickering.iter().take(MAX_EVIDENCE).map(reading).collect(),
         advice: "Run `collbench monitor` beside the soak, to catch a link that retrains or a card that throttles."
             .to_owned(),
         ..Finding::new(Kind::Intermittent, Severity::Fail, summary)

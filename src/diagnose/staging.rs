@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::{Context, MOST_EVIDENCE};
+use super::{Context, MAX_EVIDENCE};
 use crate::record::{Finding, Kind, Origin, Severity, Suite};
 use crate::stats::median;
 use crate::units::{Bytes, Rank, figure};
@@ -47,7 +47,7 @@ fn slower_than_staged(cells: &[([Rank; 2], f64, f64)]) -> Option<Finding> {
     };
     Some(Finding {
         pairs: slower.iter().map(|(pair, ..)| *pair).sorted().collect(),
-        evidence: slower.iter().take(MOST_EVIDENCE).map(reading).collect(),
+        evidence: slower.iter().take(MAX_EVIDENCE).map(reading).collect(),
         advice: CHECK_PLATFORM.to_owned(),
         ..Finding::new(kind, Severity::Fail, summary)
     })

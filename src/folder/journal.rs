@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::ledger::{Entry, Ledger};
+use super::state::{Entry, RunState};
 use super::{check_format, check_ranks};
 use crate::plan::Settings;
 use crate::record::{Record, now};
 
 pub struct Journal {
-    ledger: Ledger,
+    state: RunState,
     resumption: Option<Entry>,
     /// None for a journal that is only read, or only kept in memory.
     file: Option<(File, PathBuf)>,
@@ -24,18 +24,18 @@ pub struct Journal {
     unsynced: bool,
 }
 
-/// The ledger can be read through the journal, but changes only by an entry.
+/// The state can be read through the journal, but changes only by an entry.
 impl std::ops::Deref for Journal {
-    type Target = Ledger;
+    type Target = RunState;
 
-    fn deref(&self) -> &Ledger {
-        &self.ledger
+    fn deref(&self) -> &RunState {
+        &self.state
     }
 }
 
 impl Journal {
     pub fn in_memory(record: Record, settings: Settings) -> Self {
-        Self { ledger: Ledger::new(record, settings), resumption: None, file: None, length: 0, unsynced: false }
+        Self { state: RunState::new(record, settings), resumption: None, file: None, length: 0, unsynced: false }
     }
 
     pub fn create(path: &Path, record: Record, settings: Settings) -> Result<Self> {
@@ -55,7 +55,7 @@ impl Journal {
         Self::read(path)?.continued_in(file, path)
     }
 
-    /// Lets the deputy of a stuck rank 0 add to the journal that it has read, although rank 0 holds the lock.
+    /// Lets the backup rank of a stuck rank 0 add to the journal that it has read, although rank 0 holds the lock.
     pub fn taken_over(self, path: &Path) -> Result<Self> {
         self.continued_in(open_to_append(path, false)?, path)
     }
@@ -82,7 +82,7 @@ impl Journal {
             match (serde_json::from_slice(&line), &mut journal) {
                 _ if !line.ends_with(b"\n") => break,
                 (Ok(Entry::Start { record, settings }), None) => journal = Some(Self::in_memory(*record, *settings)),
-                (Ok(entry), Some(journal)) => journal.ledger.apply(entry),
+                (Ok(entry), Some(journal)) => journal.state.apply(entry),
                 (Err(_), Some(_)) if is_last => break,
                 (Err(error), _) => bail!("{} is damaged at line {number}: {error}", path.display()),
                 (Ok(_), None) => break,
@@ -100,7 +100,7 @@ impl Journal {
 
     /// Prepares to go on. Nothing is written until the first new entry, so a refused resume leaves no trace.
     pub fn resume(&mut self, variables: BTreeMap<String, String>, resume_command: String, timeout: Option<Duration>) {
-        self.ledger.settings.timeout = timeout.unwrap_or(self.settings().timeout);
+        self.state.settings.timeout = timeout.unwrap_or(self.settings().timeout);
         self.resumption = Some(Entry::Resumed { at: now(), variables, resume_command });
     }
 
@@ -121,7 +121,7 @@ impl Journal {
             }
         }
         self.unsynced = true;
-        self.ledger.apply(entry);
+        self.state.apply(entry);
         Ok(())
     }
 

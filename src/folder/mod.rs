@@ -1,7 +1,7 @@
 //! A run folder on disk.
 
 mod journal;
-mod ledger;
+mod state;
 
 use std::fs::{self, File};
 use std::io::BufReader;
@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 pub use journal::Journal;
-pub use ledger::{Entry, InFlight};
+pub use state::{Entry, InFlight};
 
 use crate::catalog::Catalog;
 use crate::record::{Acceptance, FORMAT, Record, Suite};

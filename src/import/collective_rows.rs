@@ -1,6 +1,6 @@
 //! The results of one run of nccl-tests or rccl-tests, whether they came as text or as JSON.
 
-use super::log::{Log, MOST_GPUS};
+use super::log::{Log, MAX_GPUS};
 use crate::record::{Measurement, Status, Suite, Unit};
 use crate::units::{Bytes, GIGA, MICROSECONDS_PER_SECOND, Rank};
 use crate::work::{CollectiveOp, CollectiveSpec, DataType, ReduceOp};
@@ -177,6 +177,6 @@ impl Run {
             _ if op.is_split() => Self::shares(row)? as usize,
             _ => return None,
         };
-        (ranks <= MOST_GPUS).then_some(ranks)
+        (ranks <= MAX_GPUS).then_some(ranks)
     }
 }

@@ -45,7 +45,7 @@ const STOPPED: [&str; 7] = ["^c", "cancelled at", "due to time limit", "killed",
 const SIGNALS: [&str; 4] = ["aborted", "killed", "terminated", "hangup"];
 /// How the lines start that announce a table.
 const TITLES: [&str; 6] = ["Unidirectional", "Bidirectional", "P2P=", "Running ", "memcpy ", "OSU "];
-const MOST_QUOTED_LINES: usize = 5;
+const MAX_QUOTED_LINES: usize = 5;
 const LONGEST_QUOTE: usize = 240;
 
 /// Adds the failures in `text` to the log. A tool that found wrong data also ends with an error, so where that is
@@ -67,7 +67,7 @@ pub fn scan(text: &str, log: &mut Log, explained: bool) {
         .collect();
     let quotes = |marks: &[&str]| -> Vec<String> {
         let marked = lines.iter().filter(|(_, lower)| marks.iter().any(|mark| has_mark(lower, mark)));
-        marked.take(MOST_QUOTED_LINES).map(|(line, _)| line.chars().take(LONGEST_QUOTE).collect()).collect()
+        marked.take(MAX_QUOTED_LINES).map(|(line, _)| line.chars().take(LONGEST_QUOTE).collect()).collect()
     };
     let (wrong, hang, error, stopped) = (quotes(&WRONG_DATA), quotes(&HANG), quotes(&ERROR), quotes(&STOPPED));
     let only_the_consequence = explained && error.iter().all(|line| !line.contains('\''));

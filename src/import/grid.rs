@@ -1,6 +1,6 @@
 //! The matrices that bandwidth tools print: a row of column numbers, then numbered rows of cells.
 
-use super::log::{Log, MOST_GPUS};
+use super::log::{Log, MAX_GPUS};
 use super::values::{ends_in_cut_number, number};
 use crate::text::pattern;
 
@@ -86,7 +86,7 @@ impl Grid {
 }
 
 pub fn device_number(word: &str) -> Option<usize> {
-    word.parse().ok().filter(|number| *number < MOST_GPUS)
+    word.parse().ok().filter(|number| *number < MAX_GPUS)
 }
 
 /// The numbers of a header row, after its corner (`D\D`, `GPU`) if it has one.

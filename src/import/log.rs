@@ -7,7 +7,7 @@ use crate::topology::BusId;
 use crate::units::{Bytes, Rank};
 
 /// More than any job that these tools are run on. It bounds what a damaged number can allocate.
-pub const MOST_GPUS: usize = 1 << 17;
+pub const MAX_GPUS: usize = 1 << 17;
 
 #[derive(Clone, Debug, Default)]
 pub struct Gpu {

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::collective_rows::{Check, Row, Run, Timing, reduction};
-use super::log::{Gpu, Log, MOST_GPUS, bus_id};
+use super::log::{Gpu, Log, MAX_GPUS, bus_id};
 use super::values::{json_documents, json_items, json_word, number};
 use crate::record::IncidentKind;
 
@@ -109,7 +109,7 @@ fn rccl_log<'a>(name: &Value, ranks: &Value, entries: impl Iterator<Item = &'a V
     // `ranks` counts processes, and a build without MPI has `gpus` alone.
     let each = entries.peek().and_then(|entry| figure(entry.get("gpus").unwrap_or(&entry["gpusPerRank"])));
     let gpus = (figure(ranks).unwrap_or(1.0) * each.unwrap_or(1.0)) as usize;
-    let members = (0..gpus.min(MOST_GPUS)).map(|gpu| log.rank(gpu)).collect();
+    let members = (0..gpus.min(MAX_GPUS)).map(|gpu| log.rank(gpu)).collect();
     let rows = entries.map(|entry| {
         let in_place = figure(&entry["inPlace"]).is_some_and(|flag| flag > 0.0) || entry["inPlace"] == true;
         row(entry, Vec::from_iter(timing(entry, in_place, ["algBw", "busBw", "wrong"])))

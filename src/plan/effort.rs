@@ -12,10 +12,10 @@ pub struct Effort {
 }
 
 impl Effort {
-    pub const FEWEST_SAMPLES: usize = 5;
+    pub const MIN_SAMPLES: usize = 5;
     /// Where single samples exceed the whole budget.
-    pub const FEWEST_SLOW_SAMPLES: usize = 3;
-    pub const MOST_SAMPLES: usize = 50;
+    pub const MIN_SLOW_SAMPLES: usize = 3;
+    pub const MAX_SAMPLES: usize = 50;
     /// Sampling stops once the median's standard error is below this share of it.
     pub const PRECISION: f64 = 0.01;
 

@@ -25,7 +25,7 @@ pub use sweep::{Average, SweepOptions};
 use self::local::LocalWork;
 use crate::record::{Measurement, Suite};
 use crate::topology::Graph;
-use crate::units::{Bytes, MOST_RANKS, Rank};
+use crate::units::{Bytes, MAX_RANKS, Rank};
 use crate::work::{Collective, CollectiveSpec, End, Engine, Flow, Transfer, Work};
 
 const SMALL_MESSAGE: Bytes = Bytes(8);
@@ -66,8 +66,8 @@ impl Plan {
     pub fn new(settings: &Settings, graph: &Graph, hardware: Hardware) -> Result<Self> {
         let ranks = graph.ranks();
         ensure!(
-            ranks <= MOST_RANKS,
-            "{ranks} ranks are more than the limit of {MOST_RANKS}; run one job for each rack or leaf switch, and \
+            ranks <= MAX_RANKS,
+            "{ranks} ranks are more than the limit of {MAX_RANKS}; run one job for each rack or leaf switch, and \
              set the runs side by side with `collbench compare`"
         );
         let largest = settings.sweep.as_ref().map_or(settings.message_size(), |sweep| sweep.maxbytes);

@@ -11,7 +11,7 @@ use crate::topology::Graph;
 use crate::units::{Bytes, Rank, parse_rank_list};
 use crate::work::{Collective, CollectiveOp, CollectiveSpec, DataType, ReduceOp, Work};
 
-const MOST_SIZES: usize = 10_000;
+const MAX_SIZES: usize = 10_000;
 
 type Kind = (DataType, ReduceOp);
 
@@ -138,8 +138,8 @@ impl SweepOptions {
             factor => size.checked_mul(factor),
         };
         let sizes = std::iter::successors(Some(first.0), next).take_while(|size| *size <= last.0);
-        let sizes: Vec<Bytes> = sizes.take(MOST_SIZES + 1).map(Bytes).collect();
-        ensure!(sizes.len() <= MOST_SIZES, "the range has more than {MOST_SIZES} sizes; use a larger step, or -f 2");
+        let sizes: Vec<Bytes> = sizes.take(MAX_SIZES + 1).map(Bytes).collect();
+        ensure!(sizes.len() <= MAX_SIZES, "the range has more than {MAX_SIZES} sizes; use a larger step, or -f 2");
         Ok(sizes)
     }
 

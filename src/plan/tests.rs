@@ -64,6 +64,6 @@ fn no_probe_writes_to_one_rank_twice() {
 
 #[test]
 fn too_many_ranks_are_refused_with_advice() {
-    let error = Plan::new(&Settings::default(), &cluster(MOST_RANKS / 16 + 1), Hardware::Gpus).unwrap_err();
+    let error = Plan::new(&Settings::default(), &cluster(MAX_RANKS / 16 + 1), Hardware::Gpus).unwrap_err();
     assert!(error.to_string().contains("one job for each rack"));
 }

@@ -7,7 +7,7 @@ use super::figure::{ALARM, Area, Drawn, Figure, GRID, INK, MARGIN, MUTED, label,
 use crate::units::figure;
 
 /// Beyond this many rows, cells are too small for a number.
-const MOST_NUMBERED: usize = 32;
+const MAX_NUMBERED: usize = 32;
 const PLAIN_GRID_PIXELS: i32 = 1024;
 const NUMBER_SIZE: u32 = 20;
 const TICK_SIZE: u32 = 18;
@@ -104,13 +104,13 @@ impl Heatmap {
 
     fn layout(&self) -> Layout {
         let (rows, columns) = (self.rows.ticks.len().max(1) as i32, self.columns.ticks.len().max(1) as i32);
-        let numbered = columns as usize <= MOST_NUMBERED && rows as usize <= 2 * MOST_NUMBERED;
+        let numbered = columns as usize <= MAX_NUMBERED && rows as usize <= 2 * MAX_NUMBERED;
         let cell = if numbered {
             let longest = self.values().map(|value| self.number(value)).max_by_key(String::len).unwrap_or_default();
             let width = text_width(&longest, NUMBER_SIZE).max(self.columns.widest_tick()) + 16;
             (width.max(58).max((480 / columns).min(130)), 44.max((320 / rows).min(80)))
         } else {
-            let width = if columns as usize <= MOST_NUMBERED { self.columns.widest_tick() + 16 } else { 1 };
+            let width = if columns as usize <= MAX_NUMBERED { self.columns.widest_tick() + 16 } else { 1 };
             ((PLAIN_GRID_PIXELS / columns).max(width), (PLAIN_GRID_PIXELS / rows).max(1))
         };
         let left = MARGIN + 34 + BAND * self.rows.levels.len() as i32 + self.rows.widest_tick() + 10;

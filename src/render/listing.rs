@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::bars::{Bar, Bars};
 use super::figure::{Caption, Picture};
-use super::table::{MOST_ROWS_SHOWN, Table, number, result, why_unmeasured};
+use super::table::{MAX_ROWS_SHOWN, Table, number, result, why_unmeasured};
 use crate::record::{Measurement, Record, Suite};
 use crate::units::rank_list;
 
@@ -77,7 +77,7 @@ impl<'a> Listing<'a> {
             rows.sort_by_key(Row::size);
         }
         // A list that will be cut starts with the worst row of each size, widest first, and then the worst of the rest.
-        if rows.len() > MOST_ROWS_SHOWN {
+        if rows.len() > MAX_ROWS_SHOWN {
             rows.sort_by(|a, b| a.share().total_cmp(&b.share()));
             let mut sizes = HashSet::new();
             rows.sort_by_cached_key(|row| Reverse(sizes.insert(row.size()).then(|| row.size())));
@@ -111,7 +111,7 @@ impl<'a> Listing<'a> {
 
     pub fn picture(&self) -> Result<Picture> {
         let bar = |cell: &Measurement| Bar { value: cell.value.ok_or(why_unmeasured(cell)), expected: cell.expected };
-        let rows = self.rows.iter().take(MOST_ROWS_SHOWN).map(|row| {
+        let rows = self.rows.iter().take(MAX_ROWS_SHOWN).map(|row| {
             let name =
                 if self.suite == Suite::HostCopy { row.name.clone() } else { format!("{}  [{}]", row.name, row.ranks) };
             (name, row.cells.iter().map(|cell| cell.map(bar)).collect())
@@ -125,9 +125,9 @@ impl<'a> Listing<'a> {
             _ => String::new(),
         };
         let mut caption = Caption::of(self.record, self.suite.title(), method);
-        if self.rows.len() > MOST_ROWS_SHOWN {
+        if self.rows.len() > MAX_ROWS_SHOWN {
             caption.lines.push(format!(
-                "{MOST_ROWS_SHOWN} of {}: the lowest of each size, then the lowest of the rest",
+                "{MAX_ROWS_SHOWN} of {}: the lowest of each size, then the lowest of the rest",
                 self.rows.len()
             ));
         }

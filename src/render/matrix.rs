@@ -11,10 +11,10 @@ use crate::topology::{Graph, Tier};
 use crate::units::{Rank, figure};
 
 /// A larger matrix is drawn in blocks of cells.
-pub const MOST_ROWS_DRAWN: usize = 128;
-const MOST_ROWS_WITH_ADDRESSES: usize = 32;
-const MOST_LEVELS: usize = 3;
-const MOST_SPANS: usize = 32;
+pub const MAX_ROWS_DRAWN: usize = 128;
+const MAX_ROWS_WITH_ADDRESSES: usize = 32;
+const MAX_LEVELS: usize = 3;
+const MAX_SPANS: usize = 32;
 
 pub struct Matrix<'a> {
     record: &'a Record,
@@ -109,7 +109,7 @@ impl<'a> Matrix<'a> {
     }
 
     fn picture(&self, name: &str, title: &str, view: View, scale: Scale, unit: &str) -> Result<Picture> {
-        let block = block_size(self.order.len(), MOST_ROWS_DRAWN);
+        let block = block_size(self.order.len(), MAX_ROWS_DRAWN);
         let blocks = self.order.chunks(block).collect_vec();
         let badness = |cell: &Cell| match cell {
             Cell::Blank => (0, 0.0),
@@ -128,7 +128,7 @@ impl<'a> Matrix<'a> {
             Axis { levels, ..Axis::new(title, blocks.iter().map(|ranks| tick(ranks[0])).collect()) }
         };
         let with_address = |rank: Rank| match self.record.devices[rank].id.bus_id {
-            Some(bus_id) if self.order.len() <= MOST_ROWS_WITH_ADDRESSES => format!("{bus_id}  {rank:\u{2007}>2}"),
+            Some(bus_id) if self.order.len() <= MAX_ROWS_WITH_ADDRESSES => format!("{bus_id}  {rank:\u{2007}>2}"),
             _ => rank.to_string(),
         };
         let (rows, columns) =
@@ -201,5 +201,5 @@ pub fn levels(graph: &Graph, order: &[Rank]) -> Vec<Vec<Span>> {
     }
     // A host that is only partly used can be smaller than a socket.
     levels.sort_by_key(|(_, spans)| spans.iter().map(|span| span.range.len()).max());
-    levels.into_iter().map(|(_, spans)| spans).filter(|spans| spans.len() <= MOST_SPANS).tail(MOST_LEVELS).collect()
+    levels.into_iter().map(|(_, spans)| spans).filter(|spans| spans.len() <= MAX_SPANS).tail(MAX_LEVELS).collect()
 }

@@ -4,12 +4,12 @@ mod bars;
 mod checklist;
 pub mod compute;
 pub mod doctor;
-mod exhibit;
 pub mod figure;
 mod heatmap;
 mod junit;
 mod listing;
 mod matrix;
+mod model;
 mod nccl_log;
 pub mod plan;
 pub mod prediction;
@@ -24,16 +24,16 @@ pub mod topology;
 
 use std::io::{self, Write};
 
-pub use exhibit::Exhibit;
+pub use model::ReportModel;
 
 use crate::record::Record;
 
 /// A larger record is written without indentation, which would double its size.
-const MOST_MEASUREMENTS_INDENTED: usize = 20_000;
+const MAX_MEASUREMENTS_INDENTED: usize = 20_000;
 
 pub fn write_json(record: &Record, out: &mut dyn Write) -> io::Result<()> {
     let mut out = io::BufWriter::with_capacity(1 << 16, out);
-    if record.measurements.len() <= MOST_MEASUREMENTS_INDENTED {
+    if record.measurements.len() <= MAX_MEASUREMENTS_INDENTED {
         serde_json::to_writer_pretty(&mut out, record)?;
     } else {
         serde_json::to_writer(&mut out, record)?;

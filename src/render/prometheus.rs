@@ -9,7 +9,7 @@ use crate::stats::quantile;
 use crate::units::{GIGA, MICROSECONDS_PER_SECOND, Rank, TERA, rank_list};
 
 /// A suite with more measurements than a 64-rank matrix is given by its quantiles alone.
-const MOST_SERIES: usize = 4096;
+const MAX_SERIES: usize = 4096;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -107,7 +107,7 @@ fn measurements(record: &Record, metrics: &mut Metrics) {
             without_value as f64,
         );
         let valued = entries.iter().filter_map(|entry| Some((base_unit(entry.unit?), entry.value?, *entry)));
-        for ((name, factor), value, entry) in valued.clone().filter(|_| sizes[&suite] <= MOST_SERIES) {
+        for ((name, factor), value, entry) in valued.clone().filter(|_| sizes[&suite] <= MAX_SERIES) {
             metrics.set(name, "One measurement.", [of_suite(), identity(entry)].concat(), value * factor);
         }
         for (name, values) in valued.map(|((name, factor), value, _)| (name, value * factor)).into_group_map() {

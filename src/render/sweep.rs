@@ -12,7 +12,7 @@ use crate::units::{Bytes, counted, figure};
 
 /// A fit that is further than this factor from some size says so.
 const POOR_FIT: f64 = 1.5;
-const MOST_LINES: usize = 2 * SERIES.len();
+const MAX_LINES: usize = 2 * SERIES.len();
 /// Heights in pixels: of the curves, and of each line of the legend, which has its own room above them.
 const PLOT_HEIGHT: u32 = 500;
 const LEGEND_ROW: u32 = 25;
@@ -64,9 +64,9 @@ pub fn picture(record: &Record) -> Result<Option<Picture>> {
     let has_figures = |curve: &Curve| curve.points.iter().any(|point| point.bandwidth().is_some());
     let (mut curves, failed): (Vec<_>, Vec<_>) = record.curves().into_iter().partition(has_figures);
     let total = curves.len();
-    if total > MOST_LINES {
+    if total > MAX_LINES {
         curves.sort_by(|a, b| share_at_its_end(a).total_cmp(&share_at_its_end(b)));
-        curves.drain(MOST_LINES - 1..total - 1);
+        curves.drain(MAX_LINES - 1..total - 1);
     }
     let points = |curve: &Curve| {
         curve
@@ -79,8 +79,7 @@ pub fn picture(record: &Record) -> Result<Option<Picture>> {
     if lines.is_empty() {
         return Ok(None);
     }
-    let shown =
-        (total > MOST_LINES).then(|| format!("the {} lowest of {total} curves, and the highest", MOST_LINES - 1));
+    let shown = (total > MAX_LINES).then(|| format!("the {} lowest of {total} curves, and the highest", MAX_LINES - 1));
     let fit = fit_in_words(&curves[0]).filter(|_| record.origin != Origin::Imported || curves.len() <= 2);
     let method = fit.map(|fit| format!("The first curve {fit}")).into_iter().chain(shown).join(" · ");
     let on_a_bus = |point: &&Measurement| point.value.is_some() && point.value == point.bandwidth();

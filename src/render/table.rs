@@ -8,7 +8,7 @@ use crate::record::{Cause, Measurement, Status};
 use crate::units::figure;
 
 /// The terminal and the bar charts cut a longer list, so it must start with its worst rows.
-pub const MOST_ROWS_SHOWN: usize = 40;
+pub const MAX_ROWS_SHOWN: usize = 40;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Table {

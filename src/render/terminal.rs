@@ -6,26 +6,26 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::matrix::Matrix;
-use super::table::{MOST_ROWS_SHOWN, Table, number};
-use super::{Exhibit, nccl_log};
+use super::table::{MAX_ROWS_SHOWN, Table, number};
+use super::{ReportModel, nccl_log};
 use crate::record::{Finding, Origin, Suite, Verdict};
 use crate::stats::median;
 
 const WIDTH: usize = 110;
 /// What is larger than this is left to the run folder.
-const MOST_RANKS_SHOWN: usize = 32;
-const MOST_EVIDENCE_SHOWN: usize = 8;
+const MAX_RANKS_SHOWN: usize = 32;
+const MAX_EVIDENCE_SHOWN: usize = 8;
 
-pub fn summary(exhibit: &Exhibit, folder: Option<&Path>) -> String {
-    let record = exhibit.record;
+pub fn summary(model: &ReportModel, folder: Option<&Path>) -> String {
+    let record = model.record;
     let is_sweep = record.origin != Origin::Imported
         && !record.measurements.is_empty()
         && record.measurements.iter().all(|m| m.suite == Suite::Sweep);
-    let mut text = if is_sweep { String::new() } else { format!("\n{}\n\n{}", record.headline(), figures(exhibit)) };
+    let mut text = if is_sweep { String::new() } else { format!("\n{}\n\n{}", record.headline(), figures(model)) };
     let skipped = record.skipped.iter().map(|reason| format!("Skipped {reason}."));
     let missing = record.missing.iter().map(|work| format!("Missing {work}."));
     record.notes.iter().cloned().chain(skipped).chain(missing).for_each(|line| text += &wrapped("", &line));
-    text += &with_evidence(&record.findings, MOST_EVIDENCE_SHOWN);
+    text += &with_evidence(&record.findings, MAX_EVIDENCE_SHOWN);
     let mark = record.mark();
     let _ = writeln!(text, "\nVerdict: {}{mark}", record.verdict.to_string().to_uppercase());
     if let Some(folder) = folder {
@@ -40,8 +40,8 @@ pub fn summary(exhibit: &Exhibit, folder: Option<&Path>) -> String {
 }
 
 /// The first matrix in full, the others in a line each, and then the tables.
-fn figures(Exhibit { record, matrices, tables, .. }: &Exhibit) -> String {
-    let in_full = usize::from(record.devices.len() <= MOST_RANKS_SHOWN).min(matrices.len());
+fn figures(ReportModel { record, matrices, tables, .. }: &ReportModel) -> String {
+    let in_full = usize::from(record.devices.len() <= MAX_RANKS_SHOWN).min(matrices.len());
     let mut ranges = Table::new("", "Matrices in brief", &["suite", "cells", "lowest", "median", "highest", "unit"]);
     for matrix in &matrices[in_full..] {
         let values = || record.suite(matrix.suite).filter_map(|cell| cell.value);
@@ -51,8 +51,8 @@ fn figures(Exhibit { record, matrices, tables, .. }: &Exhibit) -> String {
     }
     let shown = matrices[..in_full].iter().map(Matrix::readable_table).chain([ranges]).chain(tables.iter().cloned());
     let text = |mut table: Table| {
-        let hidden = table.rows.len().saturating_sub(MOST_ROWS_SHOWN);
-        table.rows.truncate(MOST_ROWS_SHOWN);
+        let hidden = table.rows.len().saturating_sub(MAX_ROWS_SHOWN);
+        table.rows.truncate(MAX_ROWS_SHOWN);
         let rest =
             if hidden > 0 { format!("  ... and {hidden} more in csv/{}.csv\n", table.name) } else { String::new() };
         format!("{}{rest}\n", table.text())

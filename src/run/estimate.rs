@@ -1,4 +1,4 @@
-//! How long a plan will take. For GPUs the answer comes from simulating it on a sound machine of the same layout.
+//! How long a plan will take. For GPUs the response comes from simulating it on a sound machine of the same layout.
 
 use anyhow::Result;
 

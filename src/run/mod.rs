@@ -1,10 +1,9 @@
 //! Carrying out a plan: start-up, warm-up, sampling, checks and deadlines, once for every backend.
 
-mod casebook;
 mod clock;
 mod communicators;
-mod desk;
 mod estimate;
+mod executor;
 mod opening;
 mod phase;
 mod placement;
@@ -13,9 +12,10 @@ mod repeats;
 mod rescue;
 mod samples;
 mod schedule;
-mod seating;
+mod shared_journal;
 mod simulation;
 mod stall;
+mod startup;
 mod step;
 mod together;
 
@@ -27,18 +27,18 @@ use anyhow::Result;
 pub use opening::Job;
 pub use simulation::simulate;
 
-use self::casebook::Casebook;
 use self::opening::{open_journal, plan};
 use self::phase::START_UP_ALLOWANCE;
 use self::progress::Progress;
 use self::schedule::Schedule;
-use self::seating::Seating;
+use self::shared_journal::SharedJournal;
 use self::stall::Stall;
-use crate::backend::Trail;
+use self::startup::Startup;
+use crate::backend::CallState;
 use crate::folder::{Entry, InFlight, RunFolder};
 use crate::plan::Plan;
+use crate::ranks::{self, Coordinator, Launcher, Watchdog};
 use crate::record::{Incident, IncidentKind, Record, Verdict};
-use crate::world::{self, Crew, Launcher, Watchdog};
 
 /// Diagnoses a record, writes its folder, prints it, and returns the exit code.
 pub type Conclude = Arc<dyn Fn(Record, &RunFolder) -> u8 + Send + Sync>;
@@ -56,8 +56,8 @@ enum Halt {
 }
 
 impl Halt {
-    fn hang(stall: &Stall, step: &InFlight, book: &Casebook) -> Self {
-        Self::Hang(Box::new(stall.incident(step, book.neighbours())))
+    fn hang(stall: &Stall, step: &InFlight, shared: &SharedJournal) -> Self {
+        Self::Hang(Box::new(stall.incident(step, shared.neighbours())))
     }
 }
 
@@ -69,14 +69,16 @@ impl From<anyhow::Error> for Halt {
 
 /// The life of every rank but 0. Errors are rank 0's to report.
 pub fn follow(launcher: &Launcher, timeout: Duration, conclude: Conclude) -> Result<()> {
-    let (briefing, rank) = (Arc::new(OnceLock::new()), launcher.rank);
-    let known = Arc::clone(&briefing);
-    let patience = timeout + START_UP_ALLOWANCE;
+    let (job_info, rank) = (Arc::new(OnceLock::new()), launcher.rank);
+    let known = Arc::clone(&job_info);
+    let timeout = timeout + START_UP_ALLOWANCE;
     let watchdog =
-        Watchdog::start(patience, |_| (), move |alarm| rescue::on_other_rank(alarm, rank, known.get(), &conclude))?;
-    watchdog.arm(Instant::now() + patience + START_UP_ALLOWANCE);
-    if let Ok(mut wire) = world::connect(launcher) {
-        world::serve(wire.as_mut(), rank, Trail::default(), &watchdog, |received| drop(briefing.set(received)));
+        Watchdog::start(timeout, |_| (), move |alarm| rescue::on_other_rank(alarm, rank, known.get(), &conclude))?;
+    watchdog.arm(Instant::now() + timeout + START_UP_ALLOWANCE);
+    if let Ok(mut transport) = ranks::connect(launcher) {
+        ranks::serve(transport.as_mut(), rank, CallState::default(), &watchdog, |received| {
+            drop(job_info.set(received))
+        });
     }
     Ok(())
 }
@@ -85,83 +87,95 @@ pub fn follow(launcher: &Launcher, timeout: Duration, conclude: Conclude) -> Res
 pub fn lead(job: Result<Job>, launcher: Option<Launcher>, quiet: bool, conclude: Conclude) -> Result<Ending> {
     let started = Instant::now();
     let is_new = matches!(job, Ok(Job::New { .. }));
-    let (book, folder) = match job.and_then(|job| open_journal(job, launcher)) {
+    let (shared, folder) = match job.and_then(|job| open_journal(job, launcher)) {
         Ok(opened) => opened,
         Err(error) => {
-            let wire = launcher.and_then(|launcher| world::connect(&launcher).ok());
-            Crew::new(wire, Watchdog::default(), Trail::default()).disband();
+            let transport = launcher.and_then(|launcher| ranks::connect(&launcher).ok());
+            Coordinator::new(transport, Watchdog::default(), CallState::default()).disband();
             return Err(error);
         }
     };
-    let trail = Trail::default();
-    let watchdog = watch(&book, folder.clone(), &trail, Arc::clone(&conclude))?;
+    let call_state = CallState::default();
+    let watchdog = watch(&shared, folder.clone(), &call_state, Arc::clone(&conclude))?;
     let give_up = |error: anyhow::Error| {
         folder.iter().filter(|_| is_new).for_each(RunFolder::discard);
         error
     };
 
-    trail.await_peers("MPI_Init");
-    watchdog.arm(Instant::now() + watchdog.patience());
-    let wire = launcher.as_ref().map(world::connect).transpose().map_err(give_up)?;
-    let mut crew = Crew::new(wire, watchdog, trail);
+    call_state.await_peers("MPI_Init");
+    watchdog.arm(Instant::now() + watchdog.timeout());
+    let transport = launcher.as_ref().map(ranks::connect).transpose().map_err(give_up)?;
+    let mut coordinator = Coordinator::new(transport, watchdog, call_state);
     let run_folder = folder.as_ref().and_then(|folder| std::path::absolute(folder.path()).ok());
-    let prepared =
-        Seating { crew: &mut crew, book: &book, run_folder }.seat().and_then(|seated| Ok(plan(&book, seated)?));
+    let prepared = Startup { coordinator: &mut coordinator, shared: &shared, run_folder }
+        .run()
+        .and_then(|started| Ok(plan(&shared, started)?));
 
     let halt = match (prepared, &folder) {
         (Err(Halt::Error(error)), _) => {
-            crew.dismiss();
+            coordinator.dismiss();
             return Err(give_up(error));
         }
         (Err(hang), _) => Some(hang),
         (Ok(mut plan), None) => {
-            crew.dismiss();
-            let journal = book.journal();
+            coordinator.dismiss();
+            let journal = shared.journal();
             estimate::estimate(&mut plan, journal.record(), journal.settings())?;
             return Ok(Ending::Planned(Box::new(journal.record().clone()), plan));
         }
         (Ok(plan), Some(folder)) => {
             let mut progress = Progress::new(quiet, launcher.is_some());
-            progress.say(format!("{}, into {}", book.journal().record().headline(), folder.path().display()));
-            Schedule::new(&mut crew, &book, progress).run(&plan, started.elapsed()).err()
+            progress.say(format!("{}, into {}", shared.journal().record().headline(), folder.path().display()));
+            Schedule::new(&mut coordinator, &shared, progress).run(&plan, started.elapsed()).err()
         }
     };
-    Ok(Ending::Exit(finish(halt, crew, &book, folder.as_ref(), &conclude)))
+    Ok(Ending::Exit(finish(halt, coordinator, &shared, folder.as_ref(), &conclude)))
 }
 
-fn watch(book: &Casebook, folder: Option<RunFolder>, trail: &Trail, conclude: Conclude) -> Result<Watchdog> {
-    let (book, trail) = (book.clone(), trail.clone());
-    let patience = book.journal().settings().timeout + START_UP_ALLOWANCE;
-    let noted = book.clone();
+fn watch(
+    shared: &SharedJournal,
+    folder: Option<RunFolder>,
+    call_state: &CallState,
+    conclude: Conclude,
+) -> Result<Watchdog> {
+    let (shared, call_state) = (shared.clone(), call_state.clone());
+    let timeout = shared.journal().settings().timeout + START_UP_ALLOWANCE;
+    let noted = shared.clone();
     Watchdog::start(
-        patience,
+        timeout,
         move |panic| rescue::note_panic(&noted, panic),
         move |alarm| match &folder {
-            Some(folder) => rescue::on_rank_zero(alarm, &book, folder, &trail, &conclude),
+            Some(folder) => rescue::on_rank_zero(alarm, &shared, folder, &call_state, &conclude),
             None => Verdict::Incomplete.exit_code(),
         },
     )
 }
 
-fn finish(halt: Option<Halt>, mut crew: Crew, book: &Casebook, folder: Option<&RunFolder>, conclude: &Conclude) -> u8 {
+fn finish(
+    halt: Option<Halt>,
+    mut coordinator: Coordinator,
+    shared: &SharedJournal,
+    folder: Option<&RunFolder>,
+    conclude: &Conclude,
+) -> u8 {
     let incident = match halt {
         Some(Halt::Hang(incident)) => Some(*incident),
         Some(Halt::Error(error)) => {
             eprintln!("error: {error:#}");
-            Some(rescue::step_in_flight(&book.journal()).incident(
+            Some(rescue::step_in_flight(&shared.journal()).incident(
                 IncidentKind::Interrupted,
                 Vec::new(),
                 vec![format!("{error:#}")],
             ))
         }
         None => {
-            crew.disband();
-            book.note(Entry::Finished).unwrap_or_else(|error| eprintln!("error: {error:#}"));
+            coordinator.disband();
+            shared.note(Entry::Finished).unwrap_or_else(|error| eprintln!("error: {error:#}"));
             None
         }
     };
     let ends_abruptly = incident.is_some();
-    let mut journal = book.journal();
+    let mut journal = shared.journal();
     let code = match folder {
         Some(folder) => rescue::close_the_run(&mut journal, folder, incident, conclude),
         None => {
@@ -174,5 +188,5 @@ fn finish(halt: Option<Halt>, mut crew: Crew, book: &Casebook, folder: Option<&R
     };
     // A signal from here on has nothing left to record.
     std::mem::forget(journal);
-    if ends_abruptly { world::end_job(code) } else { code }
+    if ends_abruptly { ranks::end_job(code) } else { code }
 }

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::casebook::Casebook;
 use super::phase::START_UP;
-use super::seating::Seated;
+use super::shared_journal::SharedJournal;
+use super::startup::Started;
 use crate::backend::gpu;
 use crate::folder::{Entry, InFlight, Journal, RunFolder};
 use crate::plan::{Hardware, Plan, Settings};
+use crate::ranks::Launcher;
 use crate::record::{Origin, Record};
 use crate::text::shell_word;
-use crate::world::Launcher;
 
 pub enum Job {
     /// `record` holds what the command line has to say: the command itself, and any acceptance file.
@@ -30,7 +30,7 @@ pub enum Job {
 }
 
 /// A dry run has no folder.
-pub fn open_journal(job: Job, launcher: Option<Launcher>) -> Result<(Casebook, Option<RunFolder>)> {
+pub fn open_journal(job: Job, launcher: Option<Launcher>) -> Result<(SharedJournal, Option<RunFolder>)> {
     let launch = launcher.map(|launcher| launcher.command()).unwrap_or_default();
     let resume_command =
         |folder: &RunFolder| format!("{launch}collbench --resume {}", shell_word(&folder.path().to_string_lossy()));
@@ -59,30 +59,31 @@ pub fn open_journal(job: Job, launcher: Option<Launcher>) -> Result<(Casebook, O
     if journal.record().devices.is_empty() {
         journal.append(Entry::Begin { slot: 0, step: InFlight::phase(START_UP) })?;
     }
-    Ok((Casebook::new(journal), folder))
+    Ok((SharedJournal::new(journal), folder))
 }
 
-/// Plans for the seated ranks, and puts them on record or, in a resumed run, holds them against the record.
-pub fn plan(book: &Casebook, mut seated: Seated) -> Result<Plan> {
-    let mut journal = book.journal();
+/// Plans for the started ranks, and puts them on record or, in a resumed run, holds them against the record.
+pub fn plan(shared: &SharedJournal, mut started: Started) -> Result<Plan> {
+    let mut journal = shared.journal();
     let is_resumed = !journal.record().devices.is_empty();
     if is_resumed {
-        check_same_hardware(journal.record(), &seated.record)?;
+        check_same_hardware(journal.record(), &started.record)?;
     }
-    let record = if is_resumed { journal.record() } else { &seated.record };
-    let plan = Plan::new(&seated.settings, &record.graph(), Hardware::of(record))?;
-    plan.check_memory(|ranks| seated.memory_of(ranks))?;
+    let record = if is_resumed { journal.record() } else { &started.record };
+    let plan = Plan::new(&started.settings, &record.graph(), Hardware::of(record))?;
+    plan.check_memory(|ranks| started.memory_of(ranks))?;
     if !is_resumed {
-        seated.record.sweep = seated.settings.sweep.as_ref().map(|sweep| sweep.parameters(seated.gpus_in_a_process()));
-        seated.record.skipped.clone_from(&plan.skipped);
-        seated.record.notes.extend(plan.notes.iter().cloned());
-        if !seated.settings.faults.is_empty() {
-            seated.record.notes.push(format!("Injected faults: {}.", itertools::join(&seated.settings.faults, ", ")));
+        started.record.sweep =
+            started.settings.sweep.as_ref().map(|sweep| sweep.parameters(started.gpus_in_a_process()));
+        started.record.skipped.clone_from(&plan.skipped);
+        started.record.notes.extend(plan.notes.iter().cloned());
+        if !started.settings.faults.is_empty() {
+            started.record.notes.push(format!("Injected faults: {}.", itertools::join(&started.settings.faults, ", ")));
         }
-        journal.append(Entry::Start { record: Box::new(seated.record), settings: Box::new(seated.settings) })?;
+        journal.append(Entry::Start { record: Box::new(started.record), settings: Box::new(started.settings) })?;
         journal.append(Entry::End { slot: 0 })?;
     }
-    if let Some((set, note)) = seated.own_variables {
+    if let Some((set, note)) = started.own_variables {
         journal.append(Entry::Variables { set, note })?;
     }
     for suite in &plan.suites {

@@ -4,9 +4,9 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use crate::plan::{BackendKind, Settings};
+use crate::ranks::ProcessInfo;
 use crate::record::Record;
 use crate::topology::{DeviceId, Host, Machine};
-use crate::world::Greeting;
 
 /// Gives a topology from a file the job's host names. One host stands for each of them.
 pub fn onto_hosts(machine: &Machine, names: &[String]) -> Result<Machine> {
@@ -23,15 +23,15 @@ pub fn onto_hosts(machine: &Machine, names: &[String]) -> Result<Machine> {
 pub fn cpu_devices(
     settings: &Settings,
     record: &mut Record,
-    greetings: &[Greeting],
+    processes: &[ProcessInfo],
     follows_topology: bool,
 ) -> Result<Vec<DeviceId>> {
     ensure!(
-        settings.ranks.is_none_or(|ranks| ranks == greetings.len()),
+        settings.ranks.is_none_or(|ranks| ranks == processes.len()),
         "the host backend gets its ranks from a launcher, as in `mpirun -n {} collbench`",
         settings.ranks.unwrap_or(2)
     );
-    let by_kernel = greetings.iter().into_group_map_by(|greeting| &greeting.boot_id);
+    let by_kernel = processes.iter().into_group_map_by(|process_info| &process_info.boot_id);
     record.crowded =
         by_kernel.values().any(|ranks| ranks.iter().flat_map(|rank| &rank.cpus).unique().count() < ranks.len());
 
@@ -40,8 +40,9 @@ pub fn cpu_devices(
         let next = gpus.iter().position(|gpu| gpu.host.name == *host)?;
         Some(gpus.remove(next).part.bus_id)
     };
-    let ids =
-        greetings.iter().map(|greeting| DeviceId { bus_id: stand_in(&greeting.host), host: greeting.host.clone() });
+    let ids = processes
+        .iter()
+        .map(|process_info| DeviceId { bus_id: stand_in(&process_info.host), host: process_info.host.clone() });
     let ids = ids.collect_vec();
     if ids.iter().any(|id| id.bus_id.is_some()) {
         record.notes.push("CPU ranks stand in for the topology's GPUs. No figure here crossed its links.".to_owned());

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::record::{History, Measurement, Status, Unit};
 
 /// A soak's trend has at most this many points, however long it runs.
-const MOST_STRETCHES: usize = 32;
+const MAX_STRETCHES: usize = 32;
 /// A cycle below this share of the first value is a dip.
 const DIP: f64 = 0.75;
 
@@ -68,7 +68,7 @@ fn count_cycle(history: &mut History, cycle: &Measurement, dips: bool) {
         history.worst = Some(value);
     }
     if history.in_last_stretch == history.stretch {
-        if history.trend.len() == MOST_STRETCHES {
+        if history.trend.len() == MAX_STRETCHES {
             history.trend = history.trend.chunks(2).map(|pair| pair.iter().sum::<f64>() / 2.0).collect();
             history.stretch *= 2;
         }
@@ -107,7 +107,7 @@ mod tests {
         }
         let history = kept.history.unwrap();
         assert_eq!((history.cycles, history.dips), (10_000, 0));
-        assert!(history.trend.len() <= MOST_STRETCHES && history.trend.is_sorted_by(|a, b| a > b));
+        assert!(history.trend.len() <= MAX_STRETCHES && history.trend.is_sorted_by(|a, b| a > b));
     }
 
     #[test]

@@ -1,10 +1,10 @@
-//! From the ranks' laps to a measurement.
+//! From the ranks' timings to a measurement.
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::backend::Lap;
+use crate::backend::Timing;
 use crate::plan::{Average, Case, Effort};
 use crate::record::{Measurement, Status, Suite, Unit};
 use crate::stats::{median, median_error, spread};
@@ -15,7 +15,7 @@ use crate::work::Work;
 const SERIALISED: f64 = 1.5;
 /// A coarse timer can read zero, which must not become an infinite rate.
 const SHORTEST_SECONDS: f64 = 1e-9;
-const MOST_ITERATIONS: f64 = 100_000.0;
+const MAX_ITERATIONS: f64 = 100_000.0;
 
 #[derive(Default)]
 pub struct Samples {
@@ -32,11 +32,11 @@ pub struct Samples {
 }
 
 /// The time of one operation.
-pub fn combine(laps: &[Lap], average: Average) -> f64 {
-    let times = laps.iter().map(|lap| lap.seconds);
+pub fn combine(timings: &[Timing], average: Average) -> f64 {
+    let times = timings.iter().map(|timing| timing.seconds);
     let time = match average {
-        Average::First => laps.iter().min_by_key(|lap| lap.part).map(|lap| lap.seconds),
-        Average::Mean => Some(times.sum::<f64>() / laps.len() as f64),
+        Average::First => timings.iter().min_by_key(|timing| timing.part).map(|timing| timing.seconds),
+        Average::Mean => Some(times.sum::<f64>() / timings.len() as f64),
         Average::Shortest => times.reduce(f64::min),
         Average::Longest => times.reduce(f64::max),
     };
@@ -57,32 +57,34 @@ impl Samples {
 
     /// Sizes a sample from the time that one operation took.
     pub fn calibrate(&mut self, seconds: f64, effort: &Effort) {
-        self.iterations = (effort.sample_seconds / seconds).ceil().clamp(1.0, MOST_ITERATIONS) as u32;
+        self.iterations = (effort.sample_seconds / seconds).ceil().clamp(1.0, MAX_ITERATIONS) as u32;
     }
 
-    /// Work takes as long as its slowest part. `wall_counts` says that the laps' wall-clock times are those of the
+    /// Work takes as long as its slowest part. `wall_counts` says that the timings' wall-clock times are those of the
     /// work itself, all on one host.
-    pub fn add(&mut self, work: &Work, laps: &[Lap], wall_counts: bool) {
-        let mut seconds = combine(laps, Average::Longest);
-        if matches!(work, Work::Transfer(_)) && laps.len() > 1 && wall_counts {
-            let span = laps.iter().flat_map(|lap| lap.wall).flatten().minmax().into_option();
+    pub fn add(&mut self, work: &Work, timings: &[Timing], wall_counts: bool) {
+        let mut seconds = combine(timings, Average::Longest);
+        if matches!(work, Work::Transfer(_)) && timings.len() > 1 && wall_counts {
+            let span = timings.iter().flat_map(|timing| timing.wall).flatten().minmax().into_option();
             let by_wall = span.map_or(0.0, |(began, ended)| (ended - began) / f64::from(self.iterations));
             if by_wall > SERIALISED * seconds {
                 (seconds, self.serialised) = (by_wall, self.serialised + 1);
             }
         }
         self.times.push(seconds);
-        laps.iter().for_each(|lap| self.parts.entry(lap.part).or_default().push(lap.seconds.max(SHORTEST_SECONDS)));
+        timings
+            .iter()
+            .for_each(|timing| self.parts.entry(timing.part).or_default().push(timing.seconds.max(SHORTEST_SECONDS)));
     }
 
     /// Whether the median is known well enough, or has had all the time that it gets.
     pub fn suffice(&self, effort: &Effort) -> bool {
         let count = self.times.len();
         let is_precise = || spread(&self.times).is_some_and(|spread| median_error(spread, count) <= Effort::PRECISION);
-        if count < Effort::FEWEST_SAMPLES {
-            count >= Effort::FEWEST_SLOW_SAMPLES && self.spent_seconds > 2.0 * effort.budget_seconds
+        if count < Effort::MIN_SAMPLES {
+            count >= Effort::MIN_SLOW_SAMPLES && self.spent_seconds > 2.0 * effort.budget_seconds
         } else {
-            count >= Effort::MOST_SAMPLES || self.spent_seconds > effort.budget_seconds || is_precise()
+            count >= Effort::MAX_SAMPLES || self.spent_seconds > effort.budget_seconds || is_precise()
         }
     }
 
@@ -130,9 +132,9 @@ mod tests {
     #[test]
     fn flows_that_ran_in_turn_are_timed_by_the_wall_clock() {
         let total = |second_began: f64| {
-            let lap = |part, began: f64| Lap { part, seconds: 1.0, wall: Some([began, began + 1.0]) };
+            let timing = |part, began: f64| Timing { part, seconds: 1.0, wall: Some([began, began + 1.0]) };
             let mut samples = Samples::new(None);
-            samples.add(&both_ways().work, &[lap(0, 0.0), lap(1, second_began)], true);
+            samples.add(&both_ways().work, &[timing(0, 0.0), timing(1, second_began)], true);
             samples.measurement(Suite::P2pBidir, &both_ways()).value
         };
         assert_eq!((total(0.01), total(1.0)), (Some(2.0), Some(1.0)));
@@ -146,12 +148,12 @@ mod tests {
             while !samples.suffice(&effort) {
                 samples.add(
                     &both_ways().work,
-                    &[Lap { part: 0, seconds: 1.0 + scatter * rng.f64(), wall: None }],
+                    &[Timing { part: 0, seconds: 1.0 + scatter * rng.f64(), wall: None }],
                     false,
                 );
             }
             samples.times.len()
         };
-        assert_eq!((samples_taken(0.01), samples_taken(3.0)), (Effort::FEWEST_SAMPLES, Effort::MOST_SAMPLES));
+        assert_eq!((samples_taken(0.01), samples_taken(3.0)), (Effort::MIN_SAMPLES, Effort::MAX_SAMPLES));
     }
 }

@@ -6,34 +6,34 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::casebook::Casebook;
-use super::desk::{Desk, Task};
+use super::executor::{StepExecutor, Task};
 use super::phase::Phase;
 use super::progress::Progress;
+use super::shared_journal::SharedJournal;
 use super::step::{Merge, Method, StepRun, fatal_attempts};
 use super::{Halt, repeats};
 use crate::diagnose;
 use crate::folder::Entry;
 use crate::plan::{BackendKind, Case, Effort, Plan, Settings, Step, SuitePlan, costs};
+use crate::ranks::{Coordinator, Request, Response};
 use crate::record::telemetry::Batch;
 use crate::record::{Measurement, Origin, Status, Suite};
 use crate::telemetry::{Assignment, Sampler};
 use crate::topology::source::sysfs_folder;
 use crate::units::Rank;
-use crate::world::{Answer, Crew, Order};
 
 /// A suspect is measured until it clears itself, or this often.
-const MOST_PASSES: usize = 3;
-const MOST_PASSES_ON_CPUS: usize = 5;
+const MAX_PASSES: usize = 3;
+const MAX_PASSES_ON_CPUS: usize = 5;
 /// On CPUs, measuring suspects again may take twice as long as their suite did, or this long.
-const LEAST_RECHECK_TIME: Duration = Duration::from_secs(3);
+const MIN_RECHECK_TIME: Duration = Duration::from_secs(3);
 /// How many lines of progress a soak leaves in a log.
 const SOAK_LINES: f64 = 20.0;
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Schedule<'a> {
-    crew: &'a mut Crew,
-    desk: Desk<'a>,
+    coordinator: &'a mut Coordinator,
+    executor: StepExecutor<'a>,
     settings: Settings,
     is_real: bool,
     /// The first rank of each host.
@@ -47,14 +47,14 @@ pub struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    pub fn new(crew: &'a mut Crew, book: &'a Casebook, mut progress: Progress) -> Self {
-        let desk = Desk::new(book);
-        let journal = book.journal();
+    pub fn new(coordinator: &'a mut Coordinator, shared: &'a SharedJournal, mut progress: Progress) -> Self {
+        let executor = StepExecutor::new(shared);
+        let journal = shared.journal();
         let record = journal.record();
         progress.tells_sizes = journal.settings().backend != BackendKind::Sim;
         Self {
-            crew,
-            desk,
+            coordinator,
+            executor,
             settings: journal.settings().clone(),
             is_real: record.origin == Origin::Measured,
             reporters: record.devices.iter().unique_by(|device| &device.id.host).map(|device| device.rank).collect(),
@@ -68,7 +68,7 @@ impl<'a> Schedule<'a> {
     /// `start_up` is the time that the job has taken so far.
     pub fn run(&mut self, plan: &Plan, start_up: Duration) -> Result<(), Halt> {
         let seconds = if self.settings.backend == BackendKind::Sim { costs::START_UP } else { start_up.as_secs_f64() };
-        self.desk.book.note(Entry::Seconds { suite: None, seconds })?;
+        self.executor.shared.note(Entry::Seconds { suite: None, seconds })?;
         self.start_samplers()?;
         let outcome = self.measure(plan).and(self.count_seconds_for(None));
         let last = self.sampler.take().map(Sampler::finish).unwrap_or_default();
@@ -83,10 +83,10 @@ impl<'a> Schedule<'a> {
 
     /// Puts the time of the suite in progress on record, and counts from now on for `next`.
     fn count_seconds_for(&mut self, next: Option<Suite>) -> Result<(), Halt> {
-        let now = self.desk.clock.now();
+        let now = self.executor.clock.now();
         let (suite, since) = std::mem::replace(&mut self.timed, (next, now));
         if suite.is_some() {
-            self.desk.book.note(Entry::Seconds { suite, seconds: now - since })?;
+            self.executor.shared.note(Entry::Seconds { suite, seconds: now - since })?;
         }
         Ok(())
     }
@@ -97,54 +97,54 @@ impl<'a> Schedule<'a> {
         {
             return Ok(());
         }
-        let devices = self.desk.book.journal().record().device_ids();
+        let devices = self.executor.shared.journal().record().device_ids();
         for rank in self.reporters.clone() {
             let host = devices[rank].host.clone();
             let gpus = devices.iter().filter(|device| device.host == host).filter_map(|device| device.bus_id).collect();
             let assignment = Assignment { folder: folder.clone(), host, gpus };
             match rank {
                 0 => self.sampler = Some(Sampler::start(assignment)),
-                _ => drop(self.between_steps("the start of telemetry", &[rank], Order::Watch(assignment))?),
+                _ => drop(self.between_steps("the start of telemetry", &[rank], Request::Watch(assignment))?),
             }
         }
         Ok(())
     }
 
     fn note_telemetry(&self, batches: Vec<Batch>) -> Result<(), Halt> {
-        Ok(batches.into_iter().try_for_each(|batch| self.desk.book.note(Entry::Telemetry(batch)))?)
+        Ok(batches.into_iter().try_for_each(|batch| self.executor.shared.note(Entry::Telemetry(batch)))?)
     }
 
     fn measure(&mut self, plan: &Plan) -> Result<(), Halt> {
-        let soaked_before = self.desk.book.journal().soaked_seconds();
-        self.desk.book.note(Entry::Boot(crate::os::boot_id()))?;
-        self.desk.book.note(Entry::Planned(plan.counts()))?;
+        let soaked_before = self.executor.shared.journal().soaked_seconds();
+        self.executor.shared.note(Entry::Boot(crate::os::boot_id()))?;
+        self.executor.shared.note(Entry::Planned(plan.counts()))?;
         self.gather_reports()?;
-        for (name, value) in &self.desk.book.journal().record().own_variables {
+        for (name, value) in &self.executor.shared.journal().record().own_variables {
             self.progress.say(format_args!("Note: using {name}={value}, and labelling the figures that it bears on."));
         }
-        for problem in diagnose::stack::findings(self.desk.book.journal().record()) {
+        for problem in diagnose::stack::findings(self.executor.shared.journal().record()) {
             self.progress.say(format_args!("Note: {}. {}", problem.summary.trim_end_matches('.'), problem.advice));
         }
         for suite in &plan.suites {
-            let (began, on_the_clock) = (Instant::now(), self.desk.clock.now());
+            let (began, on_the_clock) = (Instant::now(), self.executor.clock.now());
             self.measure_missing(suite)?;
-            self.recheck_suspects(suite, Instant::now() + LEAST_RECHECK_TIME.max(2 * began.elapsed()))?;
+            self.recheck_suspects(suite, Instant::now() + MIN_RECHECK_TIME.max(2 * began.elapsed()))?;
             self.gather_reports()?;
-            self.progress.suite_done(suite, Duration::from_secs_f64(self.desk.clock.now() - on_the_clock));
+            self.progress.suite_done(suite, Duration::from_secs_f64(self.executor.clock.now() - on_the_clock));
         }
         if let Some(duration) = self.settings.duration {
             self.soak(plan, duration.as_secs_f64(), soaked_before)?;
         }
         self.count_seconds_for(None)?;
-        let everyone = (0..self.crew.size()).collect_vec();
-        self.between_steps("the shutdown", &everyone, Order::Stop).map(drop)
+        let everyone = (0..self.coordinator.size()).collect_vec();
+        self.between_steps("the shutdown", &everyone, Request::Stop).map(drop)
     }
 
     fn measure_missing(&mut self, plan: &SuitePlan) -> Result<(), Halt> {
         self.count_seconds_for(Some(plan.suite))?;
         self.progress.count(plan.suite, plan.measurements());
         let untried = plan.rounds.iter().flat_map(|round| self.missing_in(round).0).collect_vec();
-        let batches = self.desk.communicators.borrow().batches(&untried);
+        let batches = self.executor.communicators.borrow().batches(&untried);
         // A sweep has few groups, and its first size may be the very one that hangs.
         for batch in batches.into_iter().filter(|_| plan.suite != Suite::Sweep) {
             self.run_steps(&batch, plan.effort, true, &|_, new| new)?;
@@ -162,7 +162,7 @@ impl<'a> Schedule<'a> {
     /// What a round still lacks. Steps that were in flight together when a run died come second, to be retried one by
     /// one and so find the guilty one.
     fn missing_in(&self, round: &[Step]) -> (Vec<Step>, Vec<Step>) {
-        let journal = self.desk.book.journal();
+        let journal = self.executor.shared.journal();
         let is_missing = |key: &str| journal.find(key).is_none_or(|found| found.status == Status::Timeout);
         let steps = round.iter().filter_map(|step| only(step, is_missing));
         steps.partition(|step| fatal_attempts(&journal, step, &step.cases[0]) == 0)
@@ -170,10 +170,10 @@ impl<'a> Schedule<'a> {
 
     fn recheck_suspects(&mut self, plan: &SuitePlan, until: Instant) -> Result<(), Halt> {
         let on_cpus = self.settings.backend == BackendKind::Host;
-        let most_passes = if on_cpus { MOST_PASSES_ON_CPUS } else { MOST_PASSES };
+        let most_passes = if on_cpus { MAX_PASSES_ON_CPUS } else { MAX_PASSES };
         for _ in 1..most_passes {
             let suspects: Vec<Measurement> = {
-                let journal = self.desk.book.journal();
+                let journal = self.executor.shared.journal();
                 let suspects = diagnose::suspects(journal.record(), plan.suite).into_iter();
                 suspects.filter(|suspect| suspect.passes.len() < most_passes).cloned().collect()
             };
@@ -208,7 +208,7 @@ impl<'a> Schedule<'a> {
         let rounds = plan.suites.iter().flat_map(|suite| suite.rounds.iter().map(move |round| (round, suite)));
         let (mut noted, mut said) = (before, before);
         for (round, &SuitePlan { suite, effort, .. }) in rounds.cycle() {
-            let soaked = before + self.desk.clock.now();
+            let soaked = before + self.executor.clock.now();
             if soaked >= seconds {
                 break;
             }
@@ -216,7 +216,7 @@ impl<'a> Schedule<'a> {
                 self.count_seconds_for(Some(suite))?;
             }
             if soaked - noted > REPORT_INTERVAL.as_secs_f64() {
-                self.desk.book.note(Entry::Soaked(soaked))?;
+                self.executor.shared.note(Entry::Soaked(soaked))?;
                 noted = soaked;
             }
             self.progress.show("soak, seconds", soaked as usize, seconds as usize);
@@ -230,7 +230,7 @@ impl<'a> Schedule<'a> {
                 self.run_round(step, effort.doubled(), &|earlier, new| doubts.add_cycle(earlier, new))?;
             }
         }
-        self.desk.book.note(Entry::Soaked(seconds))?;
+        self.executor.shared.note(Entry::Soaked(seconds))?;
         self.gather_reports()
     }
 
@@ -242,8 +242,8 @@ impl<'a> Schedule<'a> {
         let Settings { timeout, sweep, .. } = &self.settings;
         let method =
             Method { effort, timeout: *timeout, sweep: sweep.as_ref(), only_connect, is_real: self.is_real, merge };
-        let task = |(slot, step)| Box::pin(StepRun::new(&self.desk, slot, step, &method).run()) as Task;
-        self.desk.drive(self.crew, steps.iter().enumerate().map(task).collect(), &mut self.progress)?;
+        let task = |(slot, step)| Box::pin(StepRun::new(&self.executor, slot, step, &method).run()) as Task;
+        self.executor.drive(self.coordinator, steps.iter().enumerate().map(task).collect(), &mut self.progress)?;
         self.note_telemetry(self.sampler.iter().flat_map(Sampler::drain).collect())?;
         if self.last_report.elapsed() > REPORT_INTERVAL { self.gather_reports() } else { Ok(()) }
     }
@@ -251,10 +251,10 @@ impl<'a> Schedule<'a> {
     fn gather_reports(&mut self) -> Result<(), Halt> {
         self.last_report = Instant::now();
         self.count_seconds_for(self.timed.0)?;
-        let answers = self.between_steps("the hosts' reports", &self.reporters.clone(), Order::Report)?;
-        for report in answers.into_iter().filter_map(Answer::try_as_report) {
+        let responses = self.between_steps("the hosts' reports", &self.reporters.clone(), Request::Report)?;
+        for report in responses.into_iter().filter_map(Response::try_as_report) {
             self.note_telemetry(report.telemetry)?;
-            let mut journal = self.desk.book.journal();
+            let mut journal = self.executor.shared.journal();
             if report.versions.keys().any(|name| !journal.record().versions.contains_key(name)) {
                 journal.append(Entry::Versions(report.versions))?;
             }
@@ -262,9 +262,9 @@ impl<'a> Schedule<'a> {
         Ok(())
     }
 
-    fn between_steps(&mut self, name: &str, ranks: &[Rank], order: Order) -> Result<Vec<Answer>, Halt> {
-        let orders = ranks.iter().map(|rank| (*rank, order.clone())).collect();
-        Phase { name, book: self.desk.book, timeout: self.settings.timeout }.ask(self.crew, orders)
+    fn between_steps(&mut self, name: &str, ranks: &[Rank], request: Request) -> Result<Vec<Response>, Halt> {
+        let requests = ranks.iter().map(|rank| (*rank, request.clone())).collect();
+        Phase { name, shared: self.executor.shared, timeout: self.settings.timeout }.ask(self.coordinator, requests)
     }
 }
 

@@ -5,9 +5,9 @@ use itertools::Itertools;
 use crate::backend::Call;
 use crate::folder::InFlight;
 use crate::os::{self, ProcessState};
+use crate::ranks::{Launcher, Outcome};
 use crate::record::{Incident, IncidentKind};
 use crate::units::{Rank, rank_list};
-use crate::world::{Launcher, Outcome};
 
 #[derive(Debug, Default)]
 pub struct Stall {

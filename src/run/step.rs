@@ -6,20 +6,20 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 
 use super::Halt;
-use super::desk::{Answers, Desk, Trouble};
+use super::executor::{Responses, StepExecutor, Trouble};
 use super::samples::{Samples, combine};
 use super::stall::Stall;
 use super::together;
-use crate::backend::{Failure, Lap, Token};
+use crate::backend::{Failure, Timing, Token};
 use crate::folder::{Entry, InFlight, Journal};
 use crate::plan::{Average, Case, Effort, Step, SweepOptions};
+use crate::ranks::{Request, Response};
 use crate::record::{IncidentKind, Measurement, Status};
 use crate::units::{Rank, figure, rank_list};
 use crate::work::Work;
-use crate::world::{Answer, Order};
 
 /// A sweep times this many operations singly, at most, for its percentiles.
-const MOST_SINGLE_OPERATIONS: u32 = 100;
+const MAX_SINGLE_OPERATIONS: u32 = 100;
 /// A step that has ended a run this often is left out.
 const FATAL_ATTEMPTS: usize = 2;
 
@@ -39,7 +39,7 @@ pub struct Method<'a> {
 }
 
 pub struct StepRun<'a> {
-    desk: &'a Desk<'a>,
+    executor: &'a StepExecutor<'a>,
     slot: usize,
     pub step: &'a Step,
     pub method: &'a Method<'a>,
@@ -64,13 +64,13 @@ pub fn fatal_attempts(journal: &Journal, step: &Step, case: &Case) -> usize {
 }
 
 impl<'a> StepRun<'a> {
-    pub fn new(desk: &'a Desk<'a>, slot: usize, step: &'a Step, method: &'a Method<'a>) -> Self {
-        let members = desk.communicators.borrow().members(step);
-        Self { desk, slot, step, method, members, deadline: Instant::now(), is_connected: false }
+    pub fn new(executor: &'a StepExecutor<'a>, slot: usize, step: &'a Step, method: &'a Method<'a>) -> Self {
+        let members = executor.communicators.borrow().members(step);
+        Self { executor, slot, step, method, members, deadline: Instant::now(), is_connected: false }
     }
 
     pub async fn run(mut self) -> Result<(), Halt> {
-        let book = self.desk.book;
+        let shared = self.executor.shared;
         let mut in_flight = None;
         for batch in (0..self.step.cases.len()).collect_vec().chunks(self.step.interleaved_cases().max(1)) {
             let step = self.describe(batch[0]);
@@ -78,7 +78,7 @@ impl<'a> StepRun<'a> {
                 continue;
             }
             log::info!("{} {}", if self.method.only_connect { "connecting for" } else { "starting" }, step.name);
-            book.note(Entry::Begin { slot: self.slot, step: step.clone() })?;
+            shared.note(Entry::Begin { slot: self.slot, step: step.clone() })?;
             self.deadline = Instant::now() + self.method.timeout;
             let step = in_flight.insert(step);
             match self.measure(batch).await {
@@ -97,13 +97,13 @@ impl<'a> StepRun<'a> {
                 Err(stall) => {
                     let failure = Failure::timeout(format!("no result within {} s", self.method.timeout.as_secs_f64()));
                     self.file(self.all_failed(batch, &failure))?;
-                    return Err(Halt::hang(&stall, step, book));
+                    return Err(Halt::hang(&stall, step, shared));
                 }
             }
         }
         if let Some(step) = in_flight {
             self.release(&step, false).await?;
-            book.note(Entry::End { slot: self.slot })?;
+            shared.note(Entry::End { slot: self.slot })?;
         }
         Ok(())
     }
@@ -119,7 +119,7 @@ impl<'a> StepRun<'a> {
     }
 
     fn abandons(&self, first: usize, step: &InFlight) -> Result<bool, Halt> {
-        let mut journal = self.desk.book.journal();
+        let mut journal = self.executor.shared.journal();
         let abandons = fatal_attempts(&journal, self.step, &self.step.cases[first]) >= FATAL_ATTEMPTS;
         let incident = step.incident(IncidentKind::Abandoned, Vec::new(), Vec::new());
         if abandons && !journal.record().incidents.contains(&incident) {
@@ -133,8 +133,8 @@ impl<'a> StepRun<'a> {
             return Ok(());
         }
         measurements.iter().for_each(|measurement| log::info!("{}", in_words(measurement)));
-        self.desk.filed.borrow_mut().extend_from_slice(&measurements);
-        let mut journal = self.desk.book.journal();
+        self.executor.filed.borrow_mut().extend_from_slice(&measurements);
+        let mut journal = self.executor.shared.journal();
         let workaround = journal.record().workaround_in_force(self.step.suite);
         let merged = measurements.into_iter().map(|new| {
             (self.method.merge)(journal.find(&new.key()), Measurement { workaround: workaround.clone(), ..new })
@@ -150,31 +150,34 @@ impl<'a> StepRun<'a> {
     }
 
     pub fn now(&self) -> f64 {
-        self.desk.clock.now()
+        self.executor.clock.now()
     }
 
-    pub async fn ask_each(&self, orders: Vec<(Rank, Order)>) -> Result<Vec<(Rank, Result<Answer, Failure>)>, Stall> {
-        self.desk.ask_each(self.slot, orders, self.deadline).await
+    pub async fn ask_each(
+        &self,
+        requests: Vec<(Rank, Request)>,
+    ) -> Result<Vec<(Rank, Result<Response, Failure>)>, Stall> {
+        self.executor.ask_each(self.slot, requests, self.deadline).await
     }
 
-    async fn ask(&self, ranks: &[Rank], order: Order) -> Result<Answers, Trouble> {
-        self.desk.ask(self.slot, ranks, order, self.deadline).await
+    async fn ask(&self, ranks: &[Rank], request: Request) -> Result<Responses, Trouble> {
+        self.executor.ask(self.slot, ranks, request, self.deadline).await
     }
 
     async fn connect(&mut self) -> Result<(), Trouble> {
         if std::mem::replace(&mut self.is_connected, true) {
             return Ok(());
         }
-        if self.desk.communicators.borrow().must_be_made(&self.members) {
+        if self.executor.communicators.borrow().must_be_made(&self.members) {
             log::info!("making the communicator of ranks {}", rank_list(&self.members));
-            let answers = self.ask(&self.members[..1], Order::UniqueId(self.members.clone())).await?;
-            let id = answers.into_iter().find_map(|(_, answer)| answer.try_as_token()).unwrap_or_default();
-            self.ask(&self.members, Order::Join { members: self.members.clone(), id }).await?;
+            let responses = self.ask(&self.members[..1], Request::UniqueId(self.members.clone())).await?;
+            let id = responses.into_iter().find_map(|(_, response)| response.try_as_token()).unwrap_or_default();
+            self.ask(&self.members, Request::Join { members: self.members.clone(), id }).await?;
         }
         let (ranks, works) = (self.step.ranks(), self.step.cases.iter().map(|case| case.work.clone()).collect());
-        let mut tokens = tokens_in(self.ask(ranks, Order::Open(works)).await?);
+        let mut tokens = tokens_in(self.ask(ranks, Request::Open(works)).await?);
         loop {
-            tokens = tokens_in(self.ask(ranks, Order::Connect(tokens)).await?);
+            tokens = tokens_in(self.ask(ranks, Request::Connect(tokens)).await?);
             if tokens.is_empty() {
                 return Ok(());
             }
@@ -186,11 +189,11 @@ impl<'a> StepRun<'a> {
             return Ok(());
         }
         self.deadline = Instant::now() + self.method.timeout;
-        let after = self.desk.communicators.borrow_mut().after_step(&self.members, has_failed);
-        match self.ask(&step.ranks, Order::Release(after)).await {
+        let after = self.executor.communicators.borrow_mut().after_step(&self.members, has_failed);
+        match self.ask(&step.ranks, Request::Release(after)).await {
             Ok(_) => Ok(()),
-            Err(Trouble::Stalled(stall)) => Err(Halt::hang(&stall, step, self.desk.book)),
-            Err(Trouble::Failed(failure)) => Ok(self.desk.book.note(Entry::Incident(step.incident(
+            Err(Trouble::Stalled(stall)) => Err(Halt::hang(&stall, step, self.executor.shared)),
+            Err(Trouble::Failed(failure)) => Ok(self.executor.shared.note(Entry::Incident(step.incident(
                 IncidentKind::Error,
                 Vec::new(),
                 vec![failure.message],
@@ -236,20 +239,20 @@ impl<'a> StepRun<'a> {
         Ok(measurements)
     }
 
-    async fn time(&self, index: usize, ranks: &[Rank], iterations: u32) -> Result<Vec<Lap>, Trouble> {
-        let answers = self.ask(ranks, Order::Time { index, iterations }).await?;
-        usable_laps(answers.into_iter().map(|(_, answer)| answer)).map_err(Trouble::Failed)
+    async fn time(&self, index: usize, ranks: &[Rank], iterations: u32) -> Result<Vec<Timing>, Trouble> {
+        let responses = self.ask(ranks, Request::Time { index, iterations }).await?;
+        usable_timings(responses.into_iter().map(|(_, response)| response)).map_err(Trouble::Failed)
     }
 
     async fn run_once(&self, index: usize) -> Result<(), Trouble> {
         let ranks = self.step.cases[index].work.ranks();
-        self.ask(&ranks, Order::Prepare(index)).await?;
+        self.ask(&ranks, Request::Prepare(index)).await?;
         self.time(index, &ranks, 1).await.map(drop)
     }
 
     async fn warm_up(&self, index: usize, ranks: &[Rank]) -> Result<Samples, Trouble> {
-        let methods = self.ask(ranks, Order::Prepare(index)).await?.into_iter();
-        let mut methods = methods.filter_map(|(_, answer)| answer.try_as_method());
+        let methods = self.ask(ranks, Request::Prepare(index)).await?.into_iter();
+        let mut methods = methods.filter_map(|(_, response)| response.try_as_method());
         let mut samples = Samples::new(methods.find(|method| !method.is_empty()));
         if let Some(sweep) = self.method.sweep {
             if sweep.warmup_iters > 0 {
@@ -259,8 +262,8 @@ impl<'a> StepRun<'a> {
         }
         // The first operation is cold, so it sizes only the warm-up, and that sizes the samples.
         for _ in 0..2 {
-            let laps = self.time(index, ranks, samples.iterations).await?;
-            samples.calibrate(combine(&laps, Average::Longest), &self.method.effort);
+            let timings = self.time(index, ranks, samples.iterations).await?;
+            samples.calibrate(combine(&timings, Average::Longest), &self.method.effort);
         }
         Ok(samples)
     }
@@ -268,7 +271,7 @@ impl<'a> StepRun<'a> {
     /// Takes a sample of each case in turn, until each has enough.
     async fn sample_in_turn(&self, trials: &mut [Trial]) -> Result<(), Stall> {
         let on_one_host = {
-            let journal = self.desk.book.journal();
+            let journal = self.executor.shared.journal();
             self.step.ranks().iter().map(|rank| &journal.record().devices[*rank].id.host).all_equal()
         };
         let wants_more =
@@ -278,9 +281,9 @@ impl<'a> StepRun<'a> {
                 let Ok(samples) = &mut trial.samples else { continue };
                 let start = self.now();
                 match survive(self.time(trial.index, &trial.ranks, samples.iterations).await)? {
-                    Ok(laps) => {
+                    Ok(timings) => {
                         samples.spent_seconds += self.now() - start;
-                        samples.add(&self.step.cases[trial.index].work, &laps, on_one_host && self.method.is_real);
+                        samples.add(&self.step.cases[trial.index].work, &timings, on_one_host && self.method.is_real);
                     }
                     Err(failure) => trial.samples = Err(failure),
                 }
@@ -294,7 +297,7 @@ impl<'a> StepRun<'a> {
         let Ok(samples) = &mut trial.samples else { return Ok(()) };
         let sample = async {
             samples.headline = Some(combine(&self.time(trial.index, &trial.ranks, sweep.iters).await?, sweep.average));
-            for _ in 0..sweep.iters.min(MOST_SINGLE_OPERATIONS) {
+            for _ in 0..sweep.iters.min(MAX_SINGLE_OPERATIONS) {
                 samples.add(&self.step.cases[trial.index].work, &self.time(trial.index, &trial.ranks, 1).await?, false);
             }
             Ok(())
@@ -308,9 +311,9 @@ impl<'a> StepRun<'a> {
     /// Runs one more batch like the timed ones, into poisoned outputs.
     async fn check(&self, index: usize, ranks: &[Rank], iterations: u32) -> Result<(), Trouble> {
         let consumes_input = matches!(&self.step.cases[index].work, Work::Collective(work) if work.spec.in_place);
-        self.ask(ranks, Order::Prime(index)).await?;
+        self.ask(ranks, Request::Prime(index)).await?;
         self.time(index, ranks, if consumes_input { 1 } else { iterations }).await?;
-        self.ask(ranks, Order::Check(index)).await.map(drop)
+        self.ask(ranks, Request::Check(index)).await.map(drop)
     }
 }
 
@@ -319,16 +322,16 @@ pub fn failed(blank: Measurement, failure: &Failure) -> Measurement {
     Measurement { error: Some(failure.message.clone()), cause: failure.cause, ..blank }
 }
 
-pub fn usable_laps(answers: impl IntoIterator<Item = Answer>) -> Result<Vec<Lap>, Failure> {
-    let laps = answers.into_iter().filter_map(Answer::try_as_laps).concat();
-    if laps.is_empty() || laps.iter().any(|lap| !lap.seconds.is_finite()) {
+pub fn usable_timings(responses: impl IntoIterator<Item = Response>) -> Result<Vec<Timing>, Failure> {
+    let timings = responses.into_iter().filter_map(Response::try_as_timings).concat();
+    if timings.is_empty() || timings.iter().any(|timing| !timing.seconds.is_finite()) {
         return Err(Failure::error("the backend reported no usable time"));
     }
-    Ok(laps)
+    Ok(timings)
 }
 
-fn tokens_in(answers: Answers) -> BTreeMap<Rank, Token> {
-    let tokens = answers.into_iter().filter_map(|(rank, answer)| Some((rank, answer.try_as_token()?)));
+fn tokens_in(responses: Responses) -> BTreeMap<Rank, Token> {
+    let tokens = responses.into_iter().filter_map(|(rank, response)| Some((rank, response.try_as_token()?)));
     tokens.filter(|(_, token)| !token.is_empty()).collect()
 }
 

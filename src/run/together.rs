@@ -5,12 +5,12 @@ use itertools::Itertools;
 
 use super::samples::{Samples, combine};
 use super::stall::Stall;
-use super::step::{StepRun, failed, usable_laps};
+use super::step::{StepRun, failed, usable_timings};
 use crate::backend::Failure;
 use crate::plan::{Average, Case};
+use crate::ranks::{Request, Response};
 use crate::record::Measurement;
 use crate::units::Rank;
-use crate::world::{Answer, Order};
 
 struct Card {
     rank: Rank,
@@ -23,16 +23,16 @@ pub async fn measure(run: &StepRun<'_>, index: usize) -> Result<Vec<Measurement>
     let (case, suite, effort) = (&run.step.cases[index], run.step.suite, &run.method.effort);
     let card = |(rank, part)| Card { rank, part, samples: Ok(Samples::new(None)) };
     let mut cards = case.parts().into_iter().map(card).collect_vec();
-    let time = |samples: &Samples| Order::Time { index, iterations: samples.iterations };
+    let time = |samples: &Samples| Request::Time { index, iterations: samples.iterations };
 
-    let prepare = |samples: &mut Samples, answer: Answer| {
-        *samples = Samples::new(answer.try_as_method());
+    let prepare = |samples: &mut Samples, response: Response| {
+        *samples = Samples::new(response.try_as_method());
         Ok(())
     };
-    ask(run, &mut cards, |_| Order::Prepare(index), prepare).await?;
+    ask(run, &mut cards, |_| Request::Prepare(index), prepare).await?;
     for _ in 0..2 {
-        let calibrate = |samples: &mut Samples, answer| {
-            samples.calibrate(combine(&usable_laps([answer])?, Average::Longest), effort);
+        let calibrate = |samples: &mut Samples, response| {
+            samples.calibrate(combine(&usable_timings([response])?, Average::Longest), effort);
             Ok(())
         };
         ask(run, &mut cards, time, calibrate).await?;
@@ -40,16 +40,16 @@ pub async fn measure(run: &StepRun<'_>, index: usize) -> Result<Vec<Measurement>
     // A card that has enough samples goes on, or the last ones of the others would be taken with it idle.
     while cards.iter().flat_map(|card| &card.samples).any(|samples| !samples.suffice(effort)) {
         let start = run.now();
-        let add = |samples: &mut Samples, answer| {
+        let add = |samples: &mut Samples, response| {
             samples.spent_seconds += run.now() - start;
-            samples.add(&case.work, &usable_laps([answer])?, false);
+            samples.add(&case.work, &usable_timings([response])?, false);
             Ok(())
         };
         ask(run, &mut cards, time, add).await?;
     }
-    ask(run, &mut cards, |_| Order::Prime(index), |_, _| Ok(())).await?;
+    ask(run, &mut cards, |_| Request::Prime(index), |_, _| Ok(())).await?;
     ask(run, &mut cards, time, |_, _| Ok(())).await?;
-    ask(run, &mut cards, |_| Order::Check(index), |_, _| Ok(())).await?;
+    ask(run, &mut cards, |_| Request::Check(index), |_, _| Ok(())).await?;
 
     let mut measurements = match cards.iter().map(|card| card.samples.as_ref()).collect::<Result<Vec<_>, _>>() {
         Ok(all) => vec![Samples::of_all(&all).measurement(suite, case)],
@@ -67,18 +67,18 @@ pub async fn measure(run: &StepRun<'_>, index: usize) -> Result<Vec<Measurement>
     Ok(measurements)
 }
 
-/// Gives an order to each card that has not failed, and hands its answer to `take`.
+/// Gives a request to each card that has not failed, and handles its response to `take`.
 async fn ask(
     run: &StepRun<'_>,
     cards: &mut [Card],
-    order: impl Fn(&Samples) -> Order,
-    take: impl Fn(&mut Samples, Answer) -> Result<(), Failure>,
+    request: impl Fn(&Samples) -> Request,
+    take: impl Fn(&mut Samples, Response) -> Result<(), Failure>,
 ) -> Result<(), Stall> {
-    let orders = cards.iter().filter_map(|card| Some((card.rank, order(card.samples.as_ref().ok()?)))).collect();
-    for (rank, result) in run.ask_each(orders).await? {
+    let requests = cards.iter().filter_map(|card| Some((card.rank, request(card.samples.as_ref().ok()?)))).collect();
+    for (rank, result) in run.ask_each(requests).await? {
         let Some(card) = cards.iter_mut().find(|card| card.rank == rank) else { continue };
         let Ok(samples) = &mut card.samples else { continue };
-        if let Err(failure) = result.and_then(|answer| take(samples, answer)) {
+        if let Err(failure) = result.and_then(|response| take(samples, response)) {
             card.samples = Err(failure);
         }
     }

@@ -13,13 +13,13 @@ use crate::units::{Rank, counted};
 pub struct VisibleGpu {
     pub bus_id: BusId,
     /// How many ranks may drive it: 1, except in a test of IPC on one GPU.
-    pub seats: usize,
+    pub ranks_per_gpu: usize,
 }
 
 impl VisibleGpu {
     /// How many ranks a host with these GPUs takes. Partitions that share a PCI address count once.
     pub fn ranks_for(gpus: &[Self]) -> usize {
-        gpus.iter().unique_by(|gpu| gpu.bus_id).map(|gpu| gpu.seats).sum()
+        gpus.iter().unique_by(|gpu| gpu.bus_id).map(|gpu| gpu.ranks_per_gpu).sum()
     }
 }
 
@@ -35,23 +35,23 @@ pub fn assign(ranks: &[(String, Vec<VisibleGpu>)], machine: &Machine) -> anyhow:
         if let Some(&other) = members.iter().find(|&&rank| ranks[rank].1 != *view) {
             bail!(differing_views(host, [members[0], other].map(|rank| (rank, &ranks[rank].1[..]))));
         }
-        let seats = seats_in_order(host, view, machine);
-        ensure!(members.len() <= seats.len(), too_many_ranks(host, members.len(), view));
+        let ranks_per_gpu = places_in_order(host, view, machine);
+        ensure!(members.len() <= ranks_per_gpu.len(), too_many_ranks(host, members.len(), view));
         let device = |bus_id| DeviceId { host: host.to_owned(), bus_id: Some(bus_id) };
-        devices.extend(members.into_iter().zip(seats.into_iter().map(device)));
+        devices.extend(members.into_iter().zip(ranks_per_gpu.into_iter().map(device)));
     }
     Ok(devices.into_values().collect())
 }
 
 /// GPUs that the machine lacks follow in bus order. No GPU gets a second rank until all have one.
-fn seats_in_order(host: &str, view: &[VisibleGpu], machine: &Machine) -> Vec<BusId> {
+fn places_in_order(host: &str, view: &[VisibleGpu], machine: &Machine) -> Vec<BusId> {
     // A topology from a file names its hosts as it likes.
     let described = machine.hosts.iter().find(|known| known.name == host).or(machine.hosts.first());
     let order = described.map(|host| host.gpus()).unwrap_or_default();
     let place = |bus_id| order.iter().position(|gpu| gpu.part.bus_id == bus_id).unwrap_or(usize::MAX);
     let gpus = view.iter().unique_by(|gpu| gpu.bus_id);
-    let seats = gpus.flat_map(|gpu| (0..gpu.seats).map(|turn| (turn, place(gpu.bus_id), gpu.bus_id)));
-    seats.sorted().map(|(_, _, bus_id)| bus_id).collect()
+    let ranks_per_gpu = gpus.flat_map(|gpu| (0..gpu.ranks_per_gpu).map(|turn| (turn, place(gpu.bus_id), gpu.bus_id)));
+    ranks_per_gpu.sorted().map(|(_, _, bus_id)| bus_id).collect()
 }
 
 fn differing_views(host: &str, views: [(Rank, &[VisibleGpu]); 2]) -> String {
@@ -89,8 +89,8 @@ mod tests {
         BusId { domain: 0, bus, device: 0, function: 0 }
     }
 
-    fn view(host: &str, buses: &[u8], seats: usize) -> (String, Vec<VisibleGpu>) {
-        (host.to_owned(), buses.iter().map(|&number| VisibleGpu { bus_id: bus(number), seats }).collect())
+    fn view(host: &str, buses: &[u8], ranks_per_gpu: usize) -> (String, Vec<VisibleGpu>) {
+        (host.to_owned(), buses.iter().map(|&number| VisibleGpu { bus_id: bus(number), ranks_per_gpu }).collect())
     }
 
     fn buses(ranks: &[(String, Vec<VisibleGpu>)], machine: &Machine) -> Vec<u8> {

@@ -7,7 +7,7 @@ mod api;
 mod assign;
 mod patterns;
 mod protocol;
-mod rig;
+mod resources;
 mod steps;
 mod sys;
 mod variables;
@@ -18,7 +18,7 @@ pub use assign::{VisibleGpu, assign};
 pub use protocol::ProtocolFacts;
 pub use variables::variables;
 
-use super::{Backend, Failure, Identity, Seat, Trail};
+use super::{Backend, CallState, Failure, Identity, RankConfig};
 
 /// Lets several ranks share each GPU, so that a machine with one can test IPC.
 const RANKS_PER_GPU: &str = "COLLBENCH_RANKS_PER_GPU";
@@ -43,24 +43,29 @@ impl Vendor {
 
 /// The GPUs that this process's runtime sees, in its order. There is at least one.
 pub fn survey(vendor: Vendor) -> Result<Vec<VisibleGpu>, Failure> {
-    let seats = match std::env::var(RANKS_PER_GPU) {
-        Ok(text) => text.parse().ok().filter(|seats| (1..=16).contains(seats)),
+    let ranks_per_gpu = match std::env::var(RANKS_PER_GPU) {
+        Ok(text) => text.parse().ok().filter(|ranks_per_gpu| (1..=16).contains(ranks_per_gpu)),
         Err(_) => Some(1),
     };
-    let seats = seats.ok_or_else(|| Failure::error(format!("{RANKS_PER_GPU} must be a number from 1 to 16")))?;
-    let gpus = api::Runtime::load(vendor, Trail::default())?.bus_ids();
-    Ok(gpus.into_iter().map(|bus_id| VisibleGpu { bus_id, seats }).collect())
+    let ranks_per_gpu =
+        ranks_per_gpu.ok_or_else(|| Failure::error(format!("{RANKS_PER_GPU} must be a number from 1 to 16")))?;
+    let gpus = api::Runtime::load(vendor, CallState::default())?.bus_ids();
+    Ok(gpus.into_iter().map(|bus_id| VisibleGpu { bus_id, ranks_per_gpu }).collect())
 }
 
-/// Makes the seat's GPU this thread's device, and moves the thread next to it.
-pub fn open(vendor: Vendor, seat: &Seat, trail: Trail) -> Result<(Box<dyn Backend>, Identity), Failure> {
-    let bus_id = seat.devices[seat.rank].bus_id.ok_or_else(|| Failure::error("this rank was given no GPU"))?;
+/// Makes the rank's GPU this thread's device, and moves the thread next to it.
+pub fn open(
+    vendor: Vendor,
+    config: &RankConfig,
+    call_state: CallState,
+) -> Result<(Box<dyn Backend>, Identity), Failure> {
+    let bus_id = config.devices[config.rank].bus_id.ok_or_else(|| Failure::error("this rank was given no GPU"))?;
     affinity::move_next_to(bus_id);
     // Each communicator that a rank keeps holds sockets and shared memory open.
     crate::os::allow_all_open_files();
-    let runtime = api::Runtime::load(vendor, trail)?;
+    let runtime = api::Runtime::load(vendor, call_state)?;
     let simulated = runtime.is_test_double();
     let device = api::Device::select(runtime, bus_id)?;
     let identity = Identity { details: device.details.clone(), simulated };
-    Ok((Box::new(steps::GpuBackend::new(rig::Rig::new(device, seat.clone())?)), identity))
+    Ok((Box::new(steps::GpuBackend::new(resources::DeviceResources::new(device, config.clone())?)), identity))
 }

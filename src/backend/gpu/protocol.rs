@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Vendor;
 use super::api::Runtime;
 use super::sys::rccl_sys::Rccl;
-use crate::backend::{Failure, Trail};
+use crate::backend::{CallState, Failure};
 
 const AFFECTED_RELEASES: Range<[u32; 3]> = [2, 27, 7]..[2, 28, 3];
 
@@ -24,11 +24,13 @@ pub struct ProtocolFacts {
 }
 
 impl ProtocolFacts {
-    pub fn of_this_process(trail: Trail) -> Result<Self, Failure> {
+    pub fn of_this_process(call_state: CallState) -> Result<Self, Failure> {
         let mut facts = Self { release_on_gfx12: None, is_set: is_set_by_user("NCCL_PROTO") };
-        if Runtime::load(Vendor::Rocm, trail.clone())?.targets()?.iter().any(|target| target.starts_with("gfx12")) {
+        if Runtime::load(Vendor::Rocm, call_state.clone())?.targets()?.iter().any(|target| target.starts_with("gfx12"))
+        {
             // A library that does not load is reported by the steps that need it.
-            facts.release_on_gfx12 = Rccl::load(Vendor::Rocm, None, trail).ok().and_then(|rccl| rccl.release().ok());
+            facts.release_on_gfx12 =
+                Rccl::load(Vendor::Rocm, None, call_state).ok().and_then(|rccl| rccl.release().ok());
         }
         Ok(facts)
     }

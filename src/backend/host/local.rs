@@ -8,7 +8,7 @@ mod memory;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use crate::backend::{AfterStep, Backend, Failure, Lap, Seat, Token, Trail};
+use crate::backend::{AfterStep, Backend, CallState, Failure, RankConfig, Timing, Token};
 use crate::compute::search;
 use crate::units::Rank;
 use crate::work::Work;
@@ -16,14 +16,14 @@ use crate::work::Work;
 pub struct Local {
     rank: Rank,
     seed: u64,
-    trail: Trail,
+    call_state: CallState,
     half_writes: bool,
     jobs: Vec<(Work, Option<Box<dyn Job>>)>,
 }
 
 impl Local {
-    pub fn new(seat: &Seat, trail: Trail, half_writes: bool) -> Self {
-        Self { rank: seat.rank, seed: seat.seed, trail, half_writes, jobs: Vec::new() }
+    pub fn new(config: &RankConfig, call_state: CallState, half_writes: bool) -> Self {
+        Self { rank: config.rank, seed: config.seed, call_state, half_writes, jobs: Vec::new() }
     }
 
     /// A GEMM alone and together is one job, so that it runs one kernel and needs its memory once.
@@ -46,7 +46,7 @@ impl Backend for Local {
     }
 
     fn prepare(&mut self, index: usize) -> Result<String, Failure> {
-        self.trail.enter("filling the operands");
+        self.call_state.enter("filling the operands");
         let owner = self.owner(index);
         if let (work, slot @ None) = &mut self.jobs[owner] {
             *slot = Some(job(work, self.seed)?);
@@ -54,8 +54,8 @@ impl Backend for Local {
         Ok(self.job(index)?.method())
     }
 
-    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure> {
-        self.trail.enter("a CPU kernel");
+    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Timing>, Failure> {
+        self.call_state.enter("a CPU kernel");
         let part = self.jobs[index].0.ranks().iter().position(|rank| *rank == self.rank).unwrap_or(0);
         let half_writes = self.half_writes;
         let job = self.job(index)?;
@@ -65,7 +65,7 @@ impl Backend for Local {
         if half_writes {
             job.spoil();
         }
-        Ok(vec![Lap { part, seconds, wall: None }])
+        Ok(vec![Timing { part, seconds, wall: None }])
     }
 
     fn prime(&mut self, index: usize) -> Result<(), Failure> {
@@ -73,7 +73,7 @@ impl Backend for Local {
     }
 
     fn check(&mut self, index: usize) -> Result<(), Failure> {
-        self.trail.enter("checking the result");
+        self.call_state.enter("checking the result");
         self.job(index)?.check()
     }
 

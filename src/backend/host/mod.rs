@@ -7,13 +7,13 @@ mod peers;
 use std::collections::BTreeMap;
 
 use self::local::Local;
-use super::{AfterStep, Backend, Failure, Identity, Lap, Seat, Token, Trail};
+use super::{AfterStep, Backend, CallState, Failure, Identity, RankConfig, Timing, Token};
 use crate::record::DeviceDetails;
 use crate::units::Rank;
 use crate::work::Work;
 
 /// `half_writes` is the drill in which this rank leaves half of each output unwritten.
-pub fn open(seat: &Seat, trail: Trail, half_writes: bool) -> (Box<dyn Backend>, Identity) {
+pub fn open(config: &RankConfig, call_state: CallState, half_writes: bool) -> (Box<dyn Backend>, Identity) {
     let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
     let details = DeviceDetails {
@@ -21,11 +21,11 @@ pub fn open(seat: &Seat, trail: Trail, half_writes: bool) -> (Box<dyn Backend>, 
         architecture: Some(std::env::consts::ARCH.to_owned()),
         ..DeviceDetails::default()
     };
-    let local = Local::new(seat, trail.clone(), half_writes);
+    let local = Local::new(config, call_state.clone(), half_writes);
     let identity = Identity { details, simulated: false };
     #[cfg(feature = "mpi")]
-    if !seat.one_process {
-        let peers = peers::Peers::new(seat, trail, half_writes);
+    if !config.one_process {
+        let peers = peers::Peers::new(config, call_state, half_writes);
         return (Box::new(Host { local, peers: Some(Box::new(peers)), with_peers: false }), identity);
     }
     (Box::new(Host { local, peers: None, with_peers: false }), identity)
@@ -61,7 +61,7 @@ impl Backend for Host {
         self.side().prepare(index)
     }
 
-    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure> {
+    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Timing>, Failure> {
         self.side().time(index, iterations)
     }
 

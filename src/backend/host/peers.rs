@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::time::Instant;
 
 use crate::backend::payload::{CollectiveData, Pattern};
-use crate::backend::{AfterStep, Backend, Failure, Lap, Seat, Token, Trail, wall_clock};
-use crate::comm::{self, Operands, Requests, Tag, Team};
+use crate::backend::{AfterStep, Backend, CallState, Failure, RankConfig, Timing, Token, wall_clock};
+use crate::comm::{self, Communicator, Operands, Requests, Tag};
 use crate::compute::{Buffer, POISON};
 use crate::os;
 use crate::units::Rank;
@@ -21,12 +21,12 @@ pub struct Peers {
     seed: u64,
     crowded: bool,
     half_writes: bool,
-    trail: Trail,
+    call_state: CallState,
     cpus: Vec<usize>,
     works: Vec<Work>,
     /// The step has more ranks than there are cores, so no call may spin.
     must_yield: bool,
-    team: Option<Team>,
+    communicator: Option<Communicator>,
     /// The buffers outlive every step, since a step that timed out leaves requests pointing into them.
     input: Arena,
     output: Arena,
@@ -54,17 +54,17 @@ impl Arena {
 }
 
 impl Peers {
-    pub fn new(seat: &Seat, trail: Trail, half_writes: bool) -> Self {
+    pub fn new(config: &RankConfig, call_state: CallState, half_writes: bool) -> Self {
         Self {
-            rank: seat.rank,
-            seed: seat.seed,
-            crowded: seat.crowded,
+            rank: config.rank,
+            seed: config.seed,
+            crowded: config.crowded,
             half_writes,
-            trail,
+            call_state,
             cpus: os::allowed_cpus(),
             works: Vec::new(),
             must_yield: false,
-            team: None,
+            communicator: None,
             input: Arena::default(),
             output: Arena::default(),
             expected: None,
@@ -83,7 +83,7 @@ impl Peers {
                 std::thread::yield_now();
             }
             if polls.is_multiple_of(POLLS_BETWEEN_DEADLINE_CHECKS) {
-                self.trail.keep_waiting()?;
+                self.call_state.keep_waiting()?;
             }
         }
         Ok(())
@@ -102,7 +102,7 @@ impl Peers {
 
     /// Moves `count` messages on each of this rank's flows. The receiver starts its clock and only then asks for the
     /// data, so nothing that a socket had buffered counts as moved.
-    fn stream(&mut self, transfer: &Transfer, count: u32) -> Result<Vec<Lap>, Failure> {
+    fn stream(&mut self, transfer: &Transfer, count: u32) -> Result<Vec<Timing>, Failure> {
         let len = transfer.bytes.as_usize();
         let (input, output) = (self.input.bytes().as_ptr(), self.output.bytes().as_mut_ptr());
         let incoming = transfer.flows.iter().position(|flow| flow.to.rank() == self.rank);
@@ -130,10 +130,10 @@ impl Peers {
         }
         self.wait(&mut sends)?;
         let wall = Some([began, began + seconds]);
-        Ok(incoming.map(|part| Lap { part, seconds: seconds / f64::from(count), wall }).into_iter().collect())
+        Ok(incoming.map(|part| Timing { part, seconds: seconds / f64::from(count), wall }).into_iter().collect())
     }
 
-    fn ping_pong(&mut self, transfer: &Transfer, trips: u32) -> Result<Vec<Lap>, Failure> {
+    fn ping_pong(&mut self, transfer: &Transfer, trips: u32) -> Result<Vec<Timing>, Failure> {
         let ([from, to], len) = (transfer.flows[0].ranks(), transfer.bytes.as_usize());
         let (serves, peer) = if self.rank == from { (true, to) } else { (false, from) };
         let mut requests = Requests::default();
@@ -154,12 +154,12 @@ impl Peers {
             }
         }
         let seconds = start.elapsed().as_secs_f64() / (2.0 * f64::from(trips));
-        Ok(serves.then_some(Lap { part: 0, seconds, wall: None }).into_iter().collect())
+        Ok(serves.then_some(Timing { part: 0, seconds, wall: None }).into_iter().collect())
     }
 
-    fn time_transfer(&mut self, transfer: &Transfer, iterations: u32) -> Result<Vec<Lap>, Failure> {
+    fn time_transfer(&mut self, transfer: &Transfer, iterations: u32) -> Result<Vec<Timing>, Failure> {
         let run = if transfer.engine == Engine::Latency { Self::ping_pong } else { Self::stream };
-        self.trail.await_peers("MPI point-to-point");
+        self.call_state.await_peers("MPI point-to-point");
         self.meet(&transfer.ranks())?;
         // One untimed message warms the caches, and spends any burst that a shaped link has saved up.
         run(self, transfer, 1)?;
@@ -169,7 +169,12 @@ impl Peers {
         run(self, transfer, iterations)
     }
 
-    fn time_collective(&mut self, index: usize, collective: &Collective, iterations: u32) -> Result<Vec<Lap>, Failure> {
+    fn time_collective(
+        &mut self,
+        index: usize,
+        collective: &Collective,
+        iterations: u32,
+    ) -> Result<Vec<Timing>, Failure> {
         let (spec, len) = (collective.spec, collective.bytes.as_usize());
         let data = self.data(index, collective);
         let (input_offset, output_offset) = (data.input_offset, data.output_offset);
@@ -177,9 +182,10 @@ impl Peers {
         let copies_aside = spec.copies_input_aside();
         let input = if spec.in_place && !copies_aside { output.wrapping_add(input_offset) } else { aside };
         let operands = Operands { input, output: output.wrapping_add(output_offset), count: collective.count() };
-        let team = self.team.as_ref().ok_or_else(|| Failure::error("the communicator was not created"))?;
+        let communicator =
+            self.communicator.as_ref().ok_or_else(|| Failure::error("the communicator was not created"))?;
 
-        self.trail.await_peers("an MPI collective");
+        self.call_state.await_peers("an MPI collective");
         self.meet(&collective.ranks)?;
         // The first meeting wakes the ranks; the second lets them leave together.
         self.meet(&collective.ranks)?;
@@ -191,12 +197,12 @@ impl Peers {
                 if copies_aside {
                     aside.copy_from_nonoverlapping(output, len);
                 }
-                team.run(spec, operands, !self.must_yield, &mut requests);
+                communicator.run(spec, operands, !self.must_yield, &mut requests);
             }
             self.wait(&mut requests)?;
         }
         let seconds = start.elapsed().as_secs_f64() / f64::from(iterations);
-        Ok(vec![Lap { part: self.member_of(&collective.ranks), seconds, wall: None }])
+        Ok(vec![Timing { part: self.member_of(&collective.ranks), seconds, wall: None }])
     }
 
     fn data(&mut self, index: usize, collective: &Collective) -> &CollectiveData {
@@ -233,7 +239,7 @@ fn size_of_work(work: &Work) -> usize {
 
 impl Backend for Peers {
     fn open(&mut self, works: &[Work]) -> Result<Token, Failure> {
-        self.trail.enter("allocating buffers");
+        self.call_state.enter("allocating buffers");
         (self.works, self.expected) = (works.to_vec(), None);
         let largest = works.iter().map(size_of_work).max().unwrap_or(0);
         self.input.reserve(largest)?;
@@ -250,9 +256,9 @@ impl Backend for Peers {
 
     fn connect(&mut self, _: &BTreeMap<Rank, Token>) -> Result<Token, Failure> {
         if let Some(Work::Collective(Collective { ranks, .. })) = self.works.first() {
-            self.trail.await_peers("MPI_Comm_create_group");
+            self.call_state.await_peers("MPI_Comm_create_group");
             self.meet(ranks)?;
-            self.team = Some(Team::new(ranks, self.member_of(ranks)));
+            self.communicator = Some(Communicator::new(ranks, self.member_of(ranks)));
         }
         Ok(Token::new())
     }
@@ -275,8 +281,8 @@ impl Backend for Peers {
         }
     }
 
-    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure> {
-        let laps = match self.works[index].clone() {
+    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Timing>, Failure> {
+        let timings = match self.works[index].clone() {
             Work::Transfer(transfer) => self.time_transfer(&transfer, iterations)?,
             Work::Collective(collective) => self.time_collective(index, &collective, iterations)?,
             _ => return Err(Failure::unsupported("not a copy or a collective")),
@@ -286,11 +292,11 @@ impl Backend for Peers {
         {
             self.output.bytes()[range.start.midpoint(range.end)..range.end].fill(POISON);
         }
-        Ok(laps)
+        Ok(timings)
     }
 
     fn prime(&mut self, index: usize) -> Result<(), Failure> {
-        self.trail.enter("filling buffers");
+        self.call_state.enter("filling buffers");
         let work = self.works[index].clone();
         self.output.bytes()[..size_of_work(&work)].fill(POISON);
         if let Work::Collective(collective) = &work {
@@ -302,14 +308,14 @@ impl Backend for Peers {
     }
 
     fn check(&mut self, index: usize) -> Result<(), Failure> {
-        self.trail.enter("checking the result");
+        self.call_state.enter("checking the result");
         self.result(index).map_or(Ok(()), |(pattern, range)| pattern.check(0, &self.output.bytes()[range]))
     }
 
     fn release(&mut self, _: AfterStep) -> Result<(), Failure> {
-        self.trail.await_peers("MPI_Comm_free");
-        if let Some(team) = self.team.take() {
-            team.free();
+        self.call_state.await_peers("MPI_Comm_free");
+        if let Some(communicator) = self.communicator.take() {
+            communicator.free();
         }
         os::run_on(&self.cpus);
         Ok(())

@@ -2,7 +2,7 @@
 
 mod fabric;
 mod local;
-mod weather;
+mod noise;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,9 +11,9 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use self::fabric::Fabric;
-use self::weather::Weather;
+use self::noise::NoiseModel;
 use super::payload::Pattern;
-use super::{AfterStep, Backend, Failure, Lap, Token, Trail};
+use super::{AfterStep, Backend, CallState, Failure, Timing, Token};
 use crate::compute::POISON;
 use crate::plan::costs;
 use crate::record::Record;
@@ -27,7 +27,7 @@ const TOKEN_BUFFER: usize = 64;
 /// What all the simulated ranks share.
 pub struct Simulator {
     fabric: Fabric,
-    weather: RefCell<Weather>,
+    noise: RefCell<NoiseModel>,
     faults: Vec<Fault>,
     models: Vec<Option<String>>,
     payload: Pattern,
@@ -38,18 +38,18 @@ impl Simulator {
     pub fn new(record: &Record, faults: &[Fault], seed: u64) -> Result<Rc<Self>> {
         Ok(Rc::new(Self {
             fabric: Fabric::new(record.graph(), faults)?,
-            weather: RefCell::new(Weather::new(faults, seed)),
+            noise: RefCell::new(NoiseModel::new(faults, seed)),
             faults: faults.to_vec(),
             models: record.devices.iter().map(|device| device.details.model.clone()).collect(),
             payload: Pattern::sent_by(0, Bytes(TOKEN_BUFFER as u64), seed),
         }))
     }
 
-    pub fn backend(self: &Rc<Self>, rank: Rank, trail: Trail) -> Box<dyn Backend> {
+    pub fn backend(self: &Rc<Self>, rank: Rank, call_state: CallState) -> Box<dyn Backend> {
         Box::new(Simulated {
             machine: Rc::clone(self),
             rank,
-            trail,
+            call_state,
             works: Vec::new(),
             times: BTreeMap::new(),
             output: [POISON; TOKEN_BUFFER],
@@ -75,17 +75,17 @@ impl Simulator {
 
     /// The noiseless time of each part of a work that `rank` times: its own of local work, and as the first rank of
     /// any other work, all.
-    fn laps(&self, work: &Work, rank: Rank) -> Result<Vec<Lap>, Failure> {
+    fn timings(&self, work: &Work, rank: Rank) -> Result<Vec<Timing>, Failure> {
         let ranks = work.ranks();
         let place = ranks.iter().position(|member| *member == rank).unwrap_or(0);
-        let lap = |(part, seconds)| Lap { part, seconds, wall: None };
+        let timing = |(part, seconds)| Timing { part, seconds, wall: None };
         Ok(match work {
-            Work::Gemm { .. } | Work::Memory { .. } => vec![lap((place, self.local_seconds(work, rank)?))],
+            Work::Gemm { .. } | Work::Memory { .. } => vec![timing((place, self.local_seconds(work, rank)?))],
             _ if place > 0 => Vec::new(),
             Work::Transfer(transfer) => {
-                self.fabric.transfer_seconds(transfer)?.into_iter().enumerate().map(lap).collect()
+                self.fabric.transfer_seconds(transfer)?.into_iter().enumerate().map(timing).collect()
             }
-            Work::Collective(collective) => vec![lap((0, self.fabric.collective_seconds(collective)))],
+            Work::Collective(collective) => vec![timing((0, self.fabric.collective_seconds(collective)))],
         })
     }
 
@@ -102,10 +102,10 @@ impl Simulator {
 struct Simulated {
     machine: Rc<Simulator>,
     rank: Rank,
-    trail: Trail,
+    call_state: CallState,
     works: Vec<Work>,
     /// For each work, the times in this pass of the parts that this rank reports.
-    times: BTreeMap<usize, Vec<Lap>>,
+    times: BTreeMap<usize, Vec<Timing>>,
     output: [u8; TOKEN_BUFFER],
     /// Virtual seconds that have not been reported yet.
     spent: f64,
@@ -154,34 +154,34 @@ impl Backend for Simulated {
 
     fn prepare(&mut self, index: usize) -> Result<String, Failure> {
         let work = &self.works[index];
-        let mut laps = self.machine.laps(work, self.rank)?;
-        if let Some(first) = laps.first() {
+        let mut timings = self.machine.timings(work, self.rank)?;
+        if let Some(first) = timings.first() {
             self.spent += costs::prepare(work, first.seconds);
-            let luck = self.machine.weather.borrow_mut().luck_of_pass(matches!(work, Work::Transfer(_)));
-            laps.iter_mut().for_each(|lap| lap.seconds *= luck);
-            self.times.insert(index, laps);
+            let factor = self.machine.noise.borrow_mut().factor_of_pass(matches!(work, Work::Transfer(_)));
+            timings.iter_mut().for_each(|timing| timing.seconds *= factor);
+            self.times.insert(index, timings);
         }
         Ok("simulated".to_owned())
     }
 
-    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure> {
-        self.trail.enter("a simulated operation");
+    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Timing>, Failure> {
+        self.call_state.enter("a simulated operation");
         if self.machine.faults.contains(&Fault::Hang(self.rank)) {
             return Err(Failure::timeout("the simulated rank never came back"));
         }
         let corrupts = self.machine.faults.iter().any(|fault| fault.corrupts(self.rank));
         self.machine.payload.write(0, &mut self.output[..if corrupts { TOKEN_BUFFER / 2 } else { TOKEN_BUFFER }]);
 
-        let Some(laps) = self.times.get(&index) else { return Ok(Vec::new()) };
+        let Some(timings) = self.times.get(&index) else { return Ok(Vec::new()) };
         let work = &self.works[index];
         // All but copies start with an untimed operation.
         let runs = iterations + u32::from(!matches!(work, Work::Transfer(_)));
-        let batch = laps.iter().map(|lap| lap.seconds).fold(0.0, f64::max) * f64::from(runs);
+        let batch = timings.iter().map(|timing| timing.seconds).fold(0.0, f64::max) * f64::from(runs);
         // Cards that work at the same time warm the machine for that time once.
         let reporters = if let Work::Gemm { ranks, .. } = work { ranks.len() } else { 1 };
-        let slowdown = self.machine.weather.borrow_mut().slowdown_of_sample(batch / reporters as f64);
+        let slowdown = self.machine.noise.borrow_mut().slowdown_of_sample(batch / reporters as f64);
         self.spent += batch * slowdown;
-        Ok(laps.iter().map(|lap| Lap { seconds: lap.seconds * slowdown, ..*lap }).collect())
+        Ok(timings.iter().map(|timing| Timing { seconds: timing.seconds * slowdown, ..*timing }).collect())
     }
 
     fn prime(&mut self, index: usize) -> Result<(), Failure> {

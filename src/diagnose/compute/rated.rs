@@ -13,9 +13,9 @@ const SHARE_OF_REACHED: f64 = 0.75;
 const SHARE_OF_PEAK: f64 = 0.3;
 const SHARE_OF_BANDWIDTH: f64 = 0.5;
 /// Smaller work is bound by latency, and cannot be held to a peak. The largest devices need the larger size.
-const LEAST_SIZE_FOR_REACHED: u64 = 2048;
-const LEAST_SIZE_FOR_PEAK: u64 = 4096;
-const LEAST_ARRAY: Bytes = Bytes::mib(64);
+const MIN_SIZE_FOR_REACHED: u64 = 2048;
+const MIN_SIZE_FOR_PEAK: u64 = 4096;
+const MIN_ARRAY: Bytes = Bytes::mib(64);
 
 const CHECK_THE_CARDS: &str = "Check the power cap, clocks and temperatures under load (`collbench monitor`), that no \
                                other process uses the cards, and that the libraries' release supports this model.";
@@ -72,8 +72,8 @@ fn gemm_shortfall<'a>(
 ) -> Option<Shortfall> {
     let (peak, reached) = (rating.device_tflops(dtype)?, rating.device_reached(dtype));
     let (floor, least_size) = match reached {
-        Some(reached) => (SHARE_OF_REACHED * reached, LEAST_SIZE_FOR_REACHED),
-        None => (SHARE_OF_PEAK * peak, LEAST_SIZE_FOR_PEAK),
+        Some(reached) => (SHARE_OF_REACHED * reached, MIN_SIZE_FOR_REACHED),
+        None => (SHARE_OF_PEAK * peak, MIN_SIZE_FOR_PEAK),
     };
     let large = entries.filter(|entry| {
         let spec = entry.gemm.as_ref().filter(|spec| spec.dtype == dtype);
@@ -103,7 +103,7 @@ fn gemm_shortfall<'a>(
 }
 
 fn memory_shortfall<'a>(rating: &Rating, entries: impl Iterator<Item = &'a Measurement>) -> Option<Shortfall> {
-    let large = entries.filter(|entry| entry.memory.as_ref().is_some_and(|spec| spec.bytes >= LEAST_ARRAY));
+    let large = entries.filter(|entry| entry.memory.as_ref().is_some_and(|spec| spec.bytes >= MIN_ARRAY));
     let rated = rating.device_gbps();
     let (entry, value) = best(large).filter(|(_, value)| *value < SHARE_OF_BANDWIDTH * rated)?;
     Some(Shortfall {

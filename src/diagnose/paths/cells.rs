@@ -14,11 +14,11 @@ use crate::topology::{LinkId, PathClass};
 use crate::units::{Bytes, Rank, unordered};
 
 /// The loss against its own kind from which a cell is slow. The worst healthy cell in public logs loses 7%.
-const LEAST_LOSS: f64 = 0.10;
+const MIN_LOSS: f64 = 0.10;
 /// The same against another kind of path, since going through a CPU can cost a healthy machine a fifth.
-pub const LEAST_LOSS_ACROSS_KINDS: f64 = 0.24;
+pub const MIN_LOSS_ACROSS_KINDS: f64 = 0.24;
 /// And across sockets, on top of what is already allowed for.
-const LEAST_LOSS_ACROSS_SOCKETS: f64 = 0.20;
+const MIN_LOSS_ACROSS_SOCKETS: f64 = 0.20;
 /// Cells within this of a kind's best make up its healthy level.
 const HEALTHY_BAND: f64 = 0.15;
 /// Below this size a copy's fixed costs, which vary by platform, weigh too much for an absolute judgement.
@@ -93,7 +93,7 @@ impl<'a> Cells<'a> {
                 value,
                 expected,
                 reference: value,
-                least_loss: LEAST_LOSS,
+                least_loss: MIN_LOSS,
                 sigma: 0.0,
             })
         });
@@ -142,7 +142,7 @@ fn set_by_kind(context: &Context, suite: Suite, cells: &mut [Cell], sigma: f64) 
         (if has_no_peers { Some(1.0) } else { best_of(true).map(|level| level.min(1.0)) }, best_of(false));
     for cell in cells.iter_mut() {
         let own = levels.get(&kind(cell)).copied().unwrap_or(1.0);
-        let least_loss = if cell.class == PathClass::Sys { LEAST_LOSS_ACROSS_SOCKETS } else { LEAST_LOSS_ACROSS_KINDS };
+        let least_loss = if cell.class == PathClass::Sys { MIN_LOSS_ACROSS_SOCKETS } else { MIN_LOSS_ACROSS_KINDS };
         let best = if cell.expected.is_some() {
             rated
         } else {

@@ -19,7 +19,7 @@ const CLEARS: f64 = 1.12;
 /// The share of wild cells that is overlooked on a link with many.
 const OVERLOOKED: f64 = 0.05;
 /// Of the cells that could show a link's fault, at least this share must.
-const LEAST_SUPPORT: f64 = 0.6;
+const MIN_SUPPORT: f64 = 0.6;
 /// How far below a link's level a cell may lie, and still be explained by it alone.
 const LEVEL_WIDTH: f64 = 0.18;
 
@@ -55,7 +55,7 @@ impl Candidate {
         let clearing =
             others.iter().filter(|index| cells[**index].value > speed * CLEARS * cells[**index].sigma.exp()).count();
         let support = slow.len() as f64 / (slow.len() + telling.count()) as f64;
-        if clearing as f64 > OVERLOOKED * slow.len() as f64 || support < LEAST_SUPPORT {
+        if clearing as f64 > OVERLOOKED * slow.len() as f64 || support < MIN_SUPPORT {
             return None;
         }
         // A fault may cap the speed or take a share of it.

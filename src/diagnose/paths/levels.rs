@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use itertools::Itertools;
 
-use super::cells::{Cell, LEAST_LOSS_ACROSS_KINDS};
+use super::cells::{Cell, MIN_LOSS_ACROSS_KINDS};
 use super::noise::Noise;
 use crate::stats::median;
 use crate::units::Rank;
@@ -41,7 +41,7 @@ pub fn set_references(cells: &mut [Cell], sigma: f64) {
     let mut in_low_levels = BTreeSet::new();
     for (index, level) in levels.iter().enumerate() {
         let middle = middle(level);
-        let is_low = index < lowest_by_design && middle <= floor * (1.0 - LEAST_LOSS_ACROSS_KINDS);
+        let is_low = index < lowest_by_design && middle <= floor * (1.0 - MIN_LOSS_ACROSS_KINDS);
         in_low_levels.extend(level.iter().filter(|_| is_low).flat_map(|(pair, _)| *pair));
         let reference =
             |value: f64| if is_low { floor } else { middle.clamp(value / PULL_TO_LEVEL, value * PULL_TO_LEVEL) };
@@ -53,7 +53,7 @@ pub fn set_references(cells: &mut [Cell], sigma: f64) {
         // A cell that its level already shows to be slow keeps that reference.
         let share = [cell.from, cell.to].iter().filter_map(|rank| shares.get(rank)).copied().reduce(f64::min);
         cell.reference = share
-            .filter(|_| of_level * (1.0 - LEAST_LOSS_ACROSS_KINDS) < cell.value)
+            .filter(|_| of_level * (1.0 - MIN_LOSS_ACROSS_KINDS) < cell.value)
             .map_or(of_level, |share| of_level / share);
     }
 }
@@ -66,7 +66,7 @@ fn shares_of_slow_cards(pairs: &[Pair], in_low_levels: &BTreeSet<Rank>) -> HashM
     let usual = median(best.values().copied()).unwrap_or(0.0);
     let shares =
         best.into_iter().filter(|(rank, _)| in_low_levels.contains(rank)).map(|(rank, best)| (rank, best / usual));
-    shares.filter(|(_, share)| *share <= 1.0 - LEAST_LOSS_ACROSS_KINDS).collect()
+    shares.filter(|(_, share)| *share <= 1.0 - MIN_LOSS_ACROSS_KINDS).collect()
 }
 
 fn looks_alike_from_every_card(level: &[Pair], above: &[Pair]) -> bool {

@@ -15,7 +15,7 @@ pub use cells::{healthy_level, is_large};
 use self::cells::Cells;
 use self::noise::Noise;
 use self::words::Narrator;
-use super::{Blamed, Context, FAILING_LOSS, MOST_EVIDENCE, cited};
+use super::{Blamed, Context, FAILING_LOSS, MAX_EVIDENCE, cited};
 use crate::record::{Finding, Kind, Measurement, Severity, Suite};
 use crate::stats::median;
 use crate::topology::PathClass;
@@ -172,15 +172,15 @@ fn inferred_groups(context: &Context, matrix: &Cells) -> Option<Finding> {
         return None;
     }
     let (slowest, fastest) = matrix.cells.iter().map(|cell| cell.reference).minmax().into_option()?;
-    let more = if joined.len() > MOST_EVIDENCE {
-        format!(" and {} more groups", joined.len() - MOST_EVIDENCE)
+    let more = if joined.len() > MAX_EVIDENCE {
+        format!(" and {} more groups", joined.len() - MAX_EVIDENCE)
     } else {
         String::new()
     };
     let summary = format!(
         "The matrix has tiers: paths are fastest within {}{more}, and others go down to {:.2}× of that. This is taken to be \
          by design, but slow cards or links can look the same.",
-        joined.iter().take(MOST_EVIDENCE).map(|group| format!("[{}]", rank_list(group))).join(" "),
+        joined.iter().take(MAX_EVIDENCE).map(|group| format!("[{}]", rank_list(group))).join(" "),
         slowest / fastest
     );
     Some(Finding {

@@ -13,7 +13,7 @@ use crate::topology::PathClass;
 const LARGEST_QUIET_GAP: f64 = 0.22;
 /// If the smaller gaps alone show this much scatter, the larger ones are noise too.
 const QUIET: f64 = 0.07;
-const FEWEST_GAPS: usize = 5;
+const MIN_GAPS: usize = 5;
 /// The median and the lower quartile of |a - b|, for two draws of unit variance.
 const MEDIAN_GAP: f64 = 0.954;
 const QUARTILE_GAP: f64 = 0.451;
@@ -61,7 +61,7 @@ fn between_directions(cells: &[Cell]) -> Option<f64> {
         .filter_map(|cell| Some((forward.get(&(cell.from, cell.to))? / cell.value).ln().abs()))
         .collect_vec();
     let quiet = gaps.iter().copied().filter(|gap| *gap < LARGEST_QUIET_GAP).collect_vec();
-    if quiet.len() < FEWEST_GAPS {
+    if quiet.len() < MIN_GAPS {
         return None;
     }
     // A mild fault can touch most pairs, which moves their median but not their lower quartile.

@@ -9,7 +9,7 @@ use crate::diagnose::Context;
 use crate::topology::{Direction, LinkId, LinkName, Medium, NodeKind, PartKind, PathClass};
 use crate::units::{Rank, rank_list};
 
-const MOST_INFERRED_GROUPS: usize = 32;
+const MAX_INFERRED_GROUPS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
@@ -104,7 +104,7 @@ fn inferred_groups(matrix: &Cells) -> Vec<(Suspect, Vec<usize>)> {
         fast_with.into_values().filter(|(group, has_slow)| *has_slow && (2..=ranks / 2).contains(&group.len()));
     let agreed = groups.map(|(group, _)| group).counts().into_iter().filter(|(_, votes)| *votes > 1);
     let agreed =
-        agreed.sorted_by_key(|(group, votes)| (std::cmp::Reverse(*votes), group.clone())).take(MOST_INFERRED_GROUPS);
+        agreed.sorted_by_key(|(group, votes)| (std::cmp::Reverse(*votes), group.clone())).take(MAX_INFERRED_GROUPS);
     let suspects = agreed.cartesian_product([Direction::Up, Direction::Down]).map(|((group, _), direction)| {
         let crosses = |from, to| match (group.contains(from), group.contains(to)) {
             (inside, outside) if inside == outside => false,

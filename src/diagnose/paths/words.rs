@@ -8,7 +8,7 @@ use super::cells::{Cell, Cells};
 use super::cover::Cause;
 use super::remedy::{advice, blame};
 use super::suspects::Part;
-use crate::diagnose::{Context, FAILING_LOSS, MOST_EVIDENCE};
+use crate::diagnose::{Context, FAILING_LOSS, MAX_EVIDENCE};
 use crate::record::{Finding, Kind, Origin, Severity, Suite};
 use crate::stats::median;
 use crate::topology::{Direction, LinkId, LinkName, PathClass};
@@ -18,9 +18,9 @@ use crate::units::{Rank, counted, figure};
 /// directions in public logs of healthy machines is 11.6%.
 const LONE_LOSS: f64 = 0.15;
 const LONE_SIGMAS: f64 = 4.0;
-const FEWEST_BACKING_CELLS: usize = 3;
+const MIN_BACKING_CELLS: usize = 3;
 /// More slow pairs than this, with no link in common, are one finding.
-const MOST_LONE_FINDINGS: usize = 6;
+const MAX_LONE_FINDINGS: usize = 6;
 /// Above this noise, a cell that was measured only once proves nothing.
 const NOISE_TOO_HIGH_FOR_ONE_PASS: f64 = 0.05;
 
@@ -75,7 +75,7 @@ impl<'a> Narrator<'a> {
     pub fn cause(&self, cause: &Cause) -> Option<Finding> {
         let (one_way, other_way) = (self.cells(&cause.cells), self.cells(&cause.opposite_cells));
         let cells = [&one_way[..], &other_way].concat();
-        if cells.len() < FEWEST_BACKING_CELLS && !cells.iter().any(|cell| cell.loses(LONE_LOSS, LONE_SIGMAS)) {
+        if cells.len() < MIN_BACKING_CELLS && !cells.iter().any(|cell| cell.loses(LONE_LOSS, LONE_SIGMAS)) {
             return None;
         }
         let (outwards, inwards, first) = (Loss::of(&one_way)?, Loss::of(&other_way), cause.suspects.first()?);
@@ -138,7 +138,7 @@ impl<'a> Narrator<'a> {
                 None => lone.extend(pairs),
             }
         }
-        if lone.len() > MOST_LONE_FINDINGS {
+        if lone.len() > MAX_LONE_FINDINGS {
             findings.extend(self.scattered(&lone.concat()));
         } else {
             findings.extend(lone.iter().filter_map(|cells| self.lone_pair(cells)));
@@ -216,7 +216,7 @@ impl<'a> Narrator<'a> {
             return None;
         }
         let severity = if is_confirmed && 1.0 - loss.share() >= FAILING_LOSS { Severity::Fail } else { Severity::Warn };
-        let slowest = cells.iter().k_smallest_by(MOST_EVIDENCE / 3, |a, b| a.ratio().total_cmp(&b.ratio()));
+        let slowest = cells.iter().k_smallest_by(MAX_EVIDENCE / 3, |a, b| a.ratio().total_cmp(&b.ratio()));
         let count = format!(
             "{} in `{}`, {repeated} of them measured again; the run's noise is {:.1}%.",
             counted(cells.len(), "slow cell"),

@@ -18,9 +18,9 @@ use crate::work::{Epilogue, Layout, MemoryKernel};
 
 const GEMM_UNIT: &str = "TFLOP/s";
 /// A log can hold thousands of products. The table lists them all.
-const MOST_PRODUCTS: usize = 32;
+const MAX_PRODUCTS: usize = 32;
 /// More ranks share rows, so that a slow card keeps its figure and its colour.
-const MOST_RANK_ROWS: usize = 32;
+const MAX_RANK_ROWS: usize = 32;
 const LONGEST_ROW_NAME: usize = 16;
 
 fn cell(measurement: Option<&Measurement>) -> Cell {
@@ -64,7 +64,7 @@ fn by_rank(record: &Record, axis: Axis, columns: &[Column], unit: &str) -> Heatm
     let graph = record.graph();
     let order = graph.topology_order();
     let row = |name: String, cell: &dyn Fn(&Column) -> Cell| (name, columns.iter().map(cell).collect_vec());
-    let block = block_size(order.len(), MOST_RANK_ROWS);
+    let block = block_size(order.len(), MAX_RANK_ROWS);
     let blocks = order.chunks(block).collect_vec();
     let name = |ranks: &[Rank]| match rank_list(ranks) {
         list if list.len() <= LONGEST_ROW_NAME => list,
@@ -97,7 +97,7 @@ fn rated_note(record: &Record, basis: &str) -> Option<String> {
 pub fn gemm(record: &Record) -> Option<Result<Picture>> {
     let mut products = record.gemms(Suite::Gemm);
     let total = Some(products.len()).filter(|total| *total > 0)?;
-    products.truncate(MOST_PRODUCTS);
+    products.truncate(MAX_PRODUCTS);
     let variants = products.iter().map(|product| {
         let plain = format!("{} {} ", product.spec.dtype, product.spec.shape);
         product.name().trim_start_matches(&plain).to_owned()
@@ -117,7 +117,7 @@ pub fn gemm(record: &Record) -> Option<Result<Picture>> {
         all_busy.then(|| "all cards busy".to_owned()),
         has_mean.then(|| "together: the mean of a rank".to_owned()),
         rated_note(record, &format!(", {BASIS}")),
-        (total > MOST_PRODUCTS).then(|| format!("the first {MOST_PRODUCTS} of {total} products")),
+        (total > MAX_PRODUCTS).then(|| format!("the first {MAX_PRODUCTS} of {total} products")),
     ];
     let caption = Caption::of(record, Suite::Gemm.title(), notes.into_iter().flatten().join(" · "));
     let columns = products

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{memory_results, percent, ratings};
 use crate::catalog::{BASIS, Rating};
 use crate::record::{Measurement, Record, Suite};
-use crate::render::table::{MOST_ROWS_SHOWN, Table, number, result};
+use crate::render::table::{MAX_ROWS_SHOWN, Table, number, result};
 use crate::stats::median;
 use crate::topology::DeviceId;
 use crate::units::{Rank, figure};
@@ -52,7 +52,7 @@ fn by_rank(record: &Record, name: &str, title: &str, columns: Vec<(String, Vec<&
             row.extend(rated.then(|| percent(best.and_then(Measurement::share_of_expected))));
         }
     }
-    if ranks.len() > MOST_ROWS_SHOWN {
+    if ranks.len() > MAX_ROWS_SHOWN {
         let rows = least_shares.into_iter().zip(table.rows).sorted_by(|a, b| a.0.total_cmp(&b.0));
         table.rows = rows.map(|(_, row)| row).collect();
         table.title += ", slowest first";

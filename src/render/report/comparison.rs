@@ -5,25 +5,25 @@ use std::collections::HashMap;
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::document::{Block, Document, MOST_ROWS, Section};
+use super::document::{Block, Document, MAX_ROWS, Section};
 use crate::compare::{Change, Comparison, Difference, Effect, Member, Setting};
 use crate::record::{Record, Suite, Verdict};
 use crate::render::figure::{Caption, Picture, printable};
 use crate::render::heatmap::{Axis, Cell, Heatmap, Scale, block_size};
-use crate::render::matrix::MOST_ROWS_DRAWN;
+use crate::render::matrix::MAX_ROWS_DRAWN;
 use crate::render::table::Table;
 use crate::units::{Rank, figure};
 
 /// A terminal gets the worst changes only.
-const MOST_PRINTED_ROWS: usize = 12;
+const MAX_PRINTED_ROWS: usize = 12;
 /// In a larger fleet only the regressions get a section of their own, and only so many.
-const MOST_DETAILED_RUNS: usize = 8;
+const MAX_DETAILED_RUNS: usize = 8;
 /// Has the rows that a table leaves out.
 const ALL_ROWS: &str = "compare.json";
 
 pub fn comparison_text(comparison: &Comparison) -> String {
     let mut text = String::new();
-    for section in sections(comparison, &[], MOST_PRINTED_ROWS) {
+    for section in sections(comparison, &[], MAX_PRINTED_ROWS) {
         text += &format!("{}\n", printable(&section.title));
         for block in section.blocks {
             text += &match block {
@@ -53,7 +53,7 @@ pub fn comparison_files(comparison: &Comparison, records: &[&Record]) -> Result<
         verdict: comparison.verdict,
         headline: headline(comparison.verdict).to_owned(),
         caution: simulated.then(|| "SIMULATED: figures of a model are among those compared.".to_owned()),
-        sections: sections(comparison, &pictures, MOST_ROWS),
+        sections: sections(comparison, &pictures, MAX_ROWS),
     };
     let mut files = super::both_forms("compare", &document)?;
     files.extend(pictures.iter().flatten().flat_map(Picture::files));
@@ -69,9 +69,9 @@ fn headline(verdict: Verdict) -> &'static str {
 }
 
 fn detailed(comparison: &Comparison) -> impl Iterator<Item = &Difference> {
-    let is_small = comparison.differences.len() <= MOST_DETAILED_RUNS;
+    let is_small = comparison.differences.len() <= MAX_DETAILED_RUNS;
     let telling = move |later: &&Difference| is_small || later.regression || later.incomplete;
-    comparison.differences.iter().filter(telling).take(MOST_DETAILED_RUNS)
+    comparison.differences.iter().filter(telling).take(MAX_DETAILED_RUNS)
 }
 
 fn sections<'a>(comparison: &Comparison, pictures: &'a [Vec<Picture>], most_changes: usize) -> Vec<Section<'a>> {
@@ -81,8 +81,8 @@ fn sections<'a>(comparison: &Comparison, pictures: &'a [Vec<Picture>], most_chan
         later.caveats.iter().chain(&later.swaps).for_each(|sentence| section.paragraph(sentence));
         section.list("New findings:", &later.new_findings);
         section.list("Findings that are gone:", &later.resolved_findings);
-        section.start_of_table(&suite_table(later), MOST_ROWS, ALL_ROWS);
-        section.start_of_table(&setting_table(&later.configuration), MOST_ROWS, ALL_ROWS);
+        section.start_of_table(&suite_table(later), MAX_ROWS, ALL_ROWS);
+        section.start_of_table(&setting_table(&later.configuration), MAX_ROWS, ALL_ROWS);
         section.blocks.extend(pictures.get(index).into_iter().flatten().map(Block::Picture));
         section.start_of_table(&change_table(&later.changes), most_changes, ALL_ROWS);
         sections.push(section);
@@ -170,7 +170,7 @@ fn fleet<'a>(comparison: &Comparison) -> Section<'a> {
         member.configuration.iter().map(line)
     });
     let mut section = Section::new("Fleet");
-    section.start_of_table(&table, MOST_ROWS, ALL_ROWS);
+    section.start_of_table(&table, MAX_ROWS, ALL_ROWS);
     section.list("Unusual settings:", &settings.collect_vec());
     section
 }
@@ -184,7 +184,7 @@ fn heatmaps(
     simulated: bool,
 ) -> Result<Vec<Picture>> {
     let order = first.graph().topology_order();
-    let blocks = order.chunks(block_size(order.len(), MOST_ROWS_DRAWN)).collect_vec();
+    let blocks = order.chunks(block_size(order.len(), MAX_ROWS_DRAWN)).collect_vec();
     let ticks = blocks.iter().map(|ranks| ranks[0].to_string()).collect_vec();
     let suites = Suite::MATRICES.into_iter().filter(|suite| later.ratios.iter().any(|(of, ..)| of == suite));
     let picture = |(position, suite): (usize, Suite)| {

@@ -6,8 +6,8 @@ use crate::render::figure::Picture;
 use crate::render::table::Table;
 
 /// Bounds on a page's size. The JSON and CSV files have the rest.
-pub const MOST_ROWS: usize = 64;
-const MOST_ITEMS: usize = 24;
+pub const MAX_ROWS: usize = 64;
+const MAX_ITEMS: usize = 24;
 
 pub struct Document<'a> {
     pub title: String,
@@ -57,7 +57,7 @@ impl<'a> Section<'a> {
     /// Adds nothing without rows. A run's named tables are also CSV files.
     pub fn table(&mut self, table: &Table) {
         let file = if table.name.is_empty() { "results.json".to_owned() } else { format!("csv/{}.csv", table.name) };
-        self.start_of_table(table, MOST_ROWS, &file);
+        self.start_of_table(table, MAX_ROWS, &file);
     }
 
     /// `file` has all the rows.
@@ -82,11 +82,11 @@ impl<'a> Section<'a> {
     }
 
     pub fn findings(&mut self, findings: &[Finding]) {
-        for finding in findings.iter().take(MOST_ROWS) {
+        for finding in findings.iter().take(MAX_ROWS) {
             let mut evidence = shortened(&finding.evidence);
             let suspects: Vec<String> = finding.links.iter().map(ToString::to_string).collect();
             let pairs: Vec<String> =
-                finding.pairs.iter().take(MOST_ITEMS).map(|[from, to]| format!("{from}→{to}")).collect();
+                finding.pairs.iter().take(MAX_ITEMS).map(|[from, to]| format!("{from}→{to}")).collect();
             evidence.extend((!suspects.is_empty()).then(|| format!("Suspects: {}", shortened(&suspects).join("; "))));
             let more = if finding.pairs.len() > pairs.len() {
                 format!(", … ({} in all)", finding.pairs.len())
@@ -97,13 +97,13 @@ impl<'a> Section<'a> {
             let plain = Finding::new(finding.kind, finding.severity, &finding.summary);
             self.blocks.push(Block::Finding(Finding { evidence, advice: finding.advice.clone(), ..plain }));
         }
-        if findings.len() > MOST_ROWS {
-            self.paragraph(format!("results.json has {} more findings.", findings.len() - MOST_ROWS));
+        if findings.len() > MAX_ROWS {
+            self.paragraph(format!("results.json has {} more findings.", findings.len() - MAX_ROWS));
         }
     }
 }
 
 fn shortened(items: &[String]) -> Vec<String> {
-    let rest = (items.len() > MOST_ITEMS).then(|| format!("and {} more", items.len() - MOST_ITEMS));
-    items.iter().take(MOST_ITEMS).cloned().chain(rest).collect()
+    let rest = (items.len() > MAX_ITEMS).then(|| format!("and {} more", items.len() - MAX_ITEMS));
+    items.iter().take(MAX_ITEMS).cloned().chain(rest).collect()
 }

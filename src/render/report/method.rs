@@ -11,7 +11,7 @@ use crate::text::{pattern, shell_word};
 use crate::units::Bytes;
 
 /// A GEMM suite names a library solution for each shape.
-const MOST_METHODS: usize = 3;
+const MAX_METHODS: usize = 3;
 
 #[derive(Default)]
 struct Tally<'a> {
@@ -68,13 +68,13 @@ fn suites(record: &Record) -> Table {
     }
     let row = |(suite, tally): (Suite, Tally)| {
         let sizes = tally.sizes.first().into_iter().chain(tally.sizes.last()).dedup().join(" to ");
-        let more = (tally.methods.len() > MOST_METHODS).then_some("and others");
+        let more = (tally.methods.len() > MAX_METHODS).then_some("and others");
         let checked = match tally.unchecked {
             0 => "yes",
             unchecked if unchecked < tally.measured => "in part",
             _ => "no",
         };
-        let methods = tally.methods.into_iter().take(MOST_METHODS).chain(more).join("; ");
+        let methods = tally.methods.into_iter().take(MAX_METHODS).chain(more).join("; ");
         let seconds = record.seconds.get(&suite).map_or("-".to_owned(), |seconds| format!("{seconds:.1}"));
         let measured = format!("{} of {}", tally.measured, tally.all);
         vec![suite.to_string(), measured, sizes, checked.to_owned(), seconds, methods]

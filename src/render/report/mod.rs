@@ -14,13 +14,13 @@ use anyhow::Result;
 
 pub use comparison::{comparison_files, comparison_text};
 
-use super::Exhibit;
+use super::ReportModel;
 use super::figure::Picture;
 use document::Document;
 
 /// `report.html` and `report.md`. The second links to the pictures under `plots/`.
-pub fn files(exhibit: &Exhibit, pictures: &[Picture]) -> Result<Vec<(String, Vec<u8>)>> {
-    both_forms("report", &run::document(exhibit, pictures))
+pub fn files(model: &ReportModel, pictures: &[Picture]) -> Result<Vec<(String, Vec<u8>)>> {
+    both_forms("report", &run::document(model, pictures))
 }
 
 fn both_forms(name: &str, document: &Document) -> Result<Vec<(String, Vec<u8>)>> {

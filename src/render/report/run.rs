@@ -8,7 +8,7 @@ use super::{machine, method, sensors};
 use crate::record::{CheckResult, Origin, Record, Severity, Verdict};
 use crate::render::figure::Picture;
 use crate::render::table::Table;
-use crate::render::{Exhibit, checklist};
+use crate::render::{ReportModel, checklist};
 use crate::units::counted;
 
 const MACHINE: &str = "Machine";
@@ -24,13 +24,13 @@ const RESULT_SECTIONS: [(&str, &[&str]); 6] = [
     (OTHER, &[""]),
 ];
 /// Larger matrices have no room for numbers, and appear as pictures.
-const MOST_RANKS_IN_A_GRID: usize = 32;
+const MAX_RANKS_IN_A_GRID: usize = 32;
 const SIGNATURES: &[&str] = &["Tested by", "Date and signature", "Accepted by", "Date and signature"];
 
-pub fn document<'a>(exhibit: &Exhibit, pictures: &'a [Picture]) -> Document<'a> {
-    let record = exhibit.record;
+pub fn document<'a>(model: &ReportModel, pictures: &'a [Picture]) -> Document<'a> {
+    let record = model.record;
     let mut sections = vec![findings(record), acceptance(record)];
-    sections.extend(results(exhibit, pictures));
+    sections.extend(results(model, pictures));
     sections.extend([gaps(record), method::section(record)]);
     sections.push(Section { title: "Sign-off".to_owned(), blocks: vec![Block::Signatures(SIGNATURES)] });
     sections.retain(|section| !section.blocks.is_empty());
@@ -102,9 +102,9 @@ fn section_of(name: &str) -> &'static str {
     found.map_or(OTHER, |(title, _)| title)
 }
 
-fn results<'a>(exhibit: &Exhibit, pictures: &'a [Picture]) -> Vec<Section<'a>> {
-    let Exhibit { record, graph, matrices, tables, .. } = exhibit;
-    let matrices = if record.devices.len() <= MOST_RANKS_IN_A_GRID { &matrices[..] } else { &[] };
+fn results<'a>(model: &ReportModel, pictures: &'a [Picture]) -> Vec<Section<'a>> {
+    let ReportModel { record, graph, matrices, tables, .. } = model;
+    let matrices = if record.devices.len() <= MAX_RANKS_IN_A_GRID { &matrices[..] } else { &[] };
     let block = |picture: &'a Picture| match matrices.iter().find(|matrix| matrix.suite.to_string() == picture.name) {
         Some(matrix) => Block::Matrix(picture, Grid::of(record, graph, matrix)),
         None => Block::Picture(picture),

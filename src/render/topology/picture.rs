@@ -19,7 +19,7 @@ const LINE: i32 = 10;
 const PADDING: i32 = 9;
 /// From a box to the upright line that its children hang on.
 const STEM: i32 = 14;
-const MOST_ROWS: usize = 128;
+const MAX_ROWS: usize = 128;
 const LONGEST_NAME: usize = 48;
 
 /// A run's `topology.png`, with GPUs numbered by rank. A machine without cards has none.
@@ -35,7 +35,7 @@ pub fn picture(machine: &Machine, devices: &[DeviceId], findings: &[Finding], mu
     let mut tree = Tree::default();
     let mut hosts = outline(machine, devices, findings);
     // Of a cluster that is too large to draw, the hosts worth seeing.
-    hosts.sort_by_key(|host| machine.gpus().len() > MOST_ROWS && !has_degraded(host));
+    hosts.sort_by_key(|host| machine.gpus().len() > MAX_ROWS && !has_degraded(host));
     for host in &hosts {
         tree.place(host, 0, None);
     }
@@ -45,7 +45,7 @@ pub fn picture(machine: &Machine, devices: &[DeviceId], findings: &[Finding], mu
         }),
         hosts.iter().any(has_degraded).then(|| "Degraded links are thick and orange.".to_owned()),
         fabric_summary(machine).map(|summary| format!("Not drawn: {summary}.")),
-        (tree.rows >= MOST_ROWS).then(|| format!("Only the first {MOST_ROWS} rows are drawn.")),
+        (tree.rows >= MAX_ROWS).then(|| format!("Only the first {MAX_ROWS} rows are drawn.")),
     ];
     caption.lines.extend(notes.into_iter().flatten());
     caption.lines.extend(machine.note.iter().flat_map(|note| note.split_inclusive(". ")).take(4).map(str::to_owned));
@@ -99,7 +99,7 @@ fn widest(lines: impl Iterator<Item = String>) -> i32 {
 impl<'a> Tree<'a> {
     /// Returns the height at which the item was placed: a row of its own, or the middle of its children.
     fn place(&mut self, item: &'a Item, column: usize, parent: Option<usize>) -> Option<i32> {
-        if self.rows >= MOST_ROWS {
+        if self.rows >= MAX_ROWS {
             return None;
         }
         let index = self.nodes.len();

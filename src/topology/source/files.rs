@@ -13,7 +13,7 @@ use itertools::Itertools;
 /// No attribute in sysfs comes near this.
 pub(super) const LARGEST_FILE: u64 = 1 << 20;
 /// As in Linux.
-const MOST_LINKS_FOLLOWED: usize = 40;
+const MAX_LINKS_FOLLOWED: usize = 40;
 pub(super) const ROCM_FOLDER: &str = "opt/rocm/";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -158,7 +158,7 @@ pub(super) fn join(folder: &str, path: &str) -> Option<String> {
 /// A path with each link in it replaced by its target.
 fn resolve(entries: &Entries, path: &str) -> Option<String> {
     let mut path = path.to_owned();
-    for _ in 0..MOST_LINKS_FOLLOWED {
+    for _ in 0..MAX_LINKS_FOLLOWED {
         let mut ends = path.match_indices('/').map(|(end, _)| end).chain([path.len()]);
         let link = ends.find_map(|end| match entries.get(&path[..end]) {
             Some(Entry::Link(target)) => Some((end, target)),

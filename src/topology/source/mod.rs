@@ -39,7 +39,7 @@ pub const BUILT_IN: [(&str, &str); 4] = [
 /// How far down the first line of lspci's output may be, below warnings or a title.
 const OPENING_LINES: usize = 50;
 /// The path matrix grows with the square of this.
-const MOST_GPUS: usize = 4096;
+const MAX_GPUS: usize = 4096;
 
 /// All that a source says.
 #[derive(Clone, Debug)]
@@ -69,7 +69,7 @@ pub fn read(source: Option<&str>) -> Result<Reading> {
         ),
     };
     let reading = reading.with_context(|| format!("cannot read the topology in {source}"))?;
-    ensure!(reading.machine.gpus().len() <= MOST_GPUS, "{source} is above the limit of {MOST_GPUS} GPUs");
+    ensure!(reading.machine.gpus().len() <= MAX_GPUS, "{source} is above the limit of {MAX_GPUS} GPUs");
     Ok(reading)
 }
 

@@ -14,7 +14,7 @@ use crate::units::Bytes;
 
 pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const LARGEST_EXPANSION: Bytes = Bytes::mib(256);
-const MOST_ENTRIES: usize = 200_000;
+const MAX_ENTRIES: usize = 200_000;
 const LONGEST_PATH: usize = 4096;
 
 /// Captures exactly the files that reading the topology touches.
@@ -61,7 +61,7 @@ pub fn open(archive: &[u8]) -> Result<Files> {
     const DAMAGED: &str = "the archive is truncated or damaged";
     let mut entries = Entries::new();
     for (index, member) in tar::Archive::new(archive).entries()?.enumerate() {
-        ensure!(index < MOST_ENTRIES, "the archive is above the limit of {MOST_ENTRIES} entries");
+        ensure!(index < MAX_ENTRIES, "the archive is above the limit of {MAX_ENTRIES} entries");
         let mut member = member.context(DAMAGED)?;
         let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
         let target = String::from_utf8_lossy(&member.link_name_bytes().unwrap_or_default()).into_owned();

@@ -8,7 +8,7 @@ use crate::topology::BusId;
 use crate::topology::pci::Inventory;
 
 const DEEPEST_ELEMENT: usize = 100;
-const MOST_NODES: u32 = 2_000_000;
+const MAX_NODES: u32 = 2_000_000;
 
 pub fn read(text: &str) -> Result<Inventory> {
     let start = text.find('<').unwrap_or(0);
@@ -16,12 +16,12 @@ pub fn read(text: &str) -> Result<Inventory> {
     let body = text[start..].strip_prefix("<?xml").and_then(|rest| rest.split_once("?>")).map(|(_, body)| body);
     let text = "\n".repeat(text[..start].matches('\n').count()) + body.unwrap_or(&text[start..]);
     check_limits(&text)?;
-    let options = ParsingOptions { allow_dtd: true, nodes_limit: MOST_NODES, ..ParsingOptions::default() };
+    let options = ParsingOptions { allow_dtd: true, nodes_limit: MAX_NODES, ..ParsingOptions::default() };
     let document = Document::parse_with_options(&text, options).map_err(|error| match error {
         roxmltree::Error::UnclosedRootNode | roxmltree::Error::UnexpectedEndOfStream => {
             anyhow!("line {}: the XML is truncated ({error})", text.trim_end().lines().count())
         }
-        roxmltree::Error::NodesLimitReached => anyhow!("the XML is above the limit of {MOST_NODES} nodes"),
+        roxmltree::Error::NodesLimitReached => anyhow!("the XML is above the limit of {MAX_NODES} nodes"),
         _ => anyhow!("line {}: malformed or truncated XML: {error}", error.pos().row),
     })?;
     let root = document.root_element();

@@ -29,7 +29,7 @@ pub struct Blas {
 impl Blas {
     pub fn load(device: &Rc<Device>) -> Result<Self, Failure> {
         let (lt, mut handle) =
-            (HipblasLt::load(device.vendor(), device.newest_toolkit()?, device.trail().clone())?, Handle::NULL);
+            (HipblasLt::load(device.vendor(), device.newest_toolkit()?, device.call_state().clone())?, Handle::NULL);
         // SAFETY: the pointer is to a local.
         unsafe { lt.create(&mut handle) }?;
         let blas = Self { device: device.clone(), lt, handle };

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::rc::Rc;
 
-use super::{Device, Patience, Span, Stream};
+use super::{Backoff, Device, Span, Stream};
 use crate::backend::gpu::sys::rccl_sys::{self, Config, Rccl, UniqueId};
 use crate::backend::gpu::sys::{CallError, Constant, Handle, unless};
 use crate::backend::{Failure, Token};
@@ -18,7 +18,7 @@ pub struct Collectives {
 
 impl Collectives {
     pub fn load(device: &Rc<Device>) -> Result<Self, Failure> {
-        let rccl = Rccl::load(device.vendor(), None, device.trail().clone())?;
+        let rccl = Rccl::load(device.vendor(), None, device.call_state().clone())?;
         let [major, minor, patch] = rccl.release()?;
         device.note_version(device.vendor().pick("rccl", "nccl"), format!("{major}.{minor}.{patch}"));
         Ok(Self { device: device.clone(), rccl })
@@ -56,7 +56,7 @@ impl Communicator {
         let rccl = &library.rccl;
         let bytes = id[..].try_into().map_err(|_| Failure::error("an RCCL id has the wrong size"))?;
         let (mut handle, mut config) = (Handle::NULL, Config::blocking(rccl.vendor));
-        rccl.trail.await_peers(rccl.init.name);
+        rccl.call_state.await_peers(rccl.init.name);
         // SAFETY: the pointers are to locals, which the call has done with when it returns.
         let begun =
             unsafe { rccl.init(&mut handle, members as c_int, UniqueId { bytes }, member as c_int, &mut config) };
@@ -89,14 +89,14 @@ impl Communicator {
     }
 
     fn poll(&self, call: &'static str, is_done: impl FnOnce() -> Result<bool, Failure>) -> Result<bool, Failure> {
-        let trail = self.library.device.trail();
-        trail.await_peers(call);
+        let call_state = self.library.device.call_state();
+        call_state.await_peers(call);
         let done = self.is_settled(call)? && is_done()?;
-        if done { Ok(true) } else { trail.keep_waiting().map(|()| false) }
+        if done { Ok(true) } else { call_state.keep_waiting().map(|()| false) }
     }
 
     fn settle(&self, call: &'static str) -> Result<(), Failure> {
-        Patience::until(|| self.poll(call, || Ok(true)))
+        Backoff::until(|| self.poll(call, || Ok(true)))
     }
 
     /// One poll of the asynchronous error, the stream and the deadline.
@@ -206,7 +206,7 @@ impl Drop for Communicator {
             if self.is_broken() {
                 return rccl.abort(self.handle);
             }
-            rccl.trail.await_peers(rccl.destroy.name);
+            rccl.call_state.await_peers(rccl.destroy.name);
             rccl.destroy(self.handle)
         });
     }

@@ -6,7 +6,7 @@ use std::ptr::null;
 use crate::backend::gpu::Vendor;
 use crate::backend::gpu::sys::hiprtc_sys::Hiprtc;
 use crate::backend::gpu::sys::{CallError, Handle, text_in};
-use crate::backend::{Failure, Trail};
+use crate::backend::{CallState, Failure};
 
 const SOURCE: &str = concat!(include_str!("../kernels.hip"), "\0");
 
@@ -20,8 +20,8 @@ type SizeCall = unsafe fn(&Hiprtc, Handle, *mut usize) -> Result<(), CallError>;
 type ReadCall = unsafe fn(&Hiprtc, Handle, *mut c_char) -> Result<(), CallError>;
 
 impl Compiler {
-    pub fn load(vendor: Vendor, newest: Option<u32>, trail: Trail) -> Result<Self, Failure> {
-        let (rtc, mut version) = (Hiprtc::load(vendor, newest, trail)?, None);
+    pub fn load(vendor: Vendor, newest: Option<u32>, call_state: CallState) -> Result<Self, Failure> {
+        let (rtc, mut version) = (Hiprtc::load(vendor, newest, call_state)?, None);
         if vendor == Vendor::Cuda {
             let (mut major, mut minor) = (0, 0);
             // SAFETY: the pointers are to locals.
@@ -78,7 +78,7 @@ mod tests {
         for (vendor, target) in
             [(Vendor::Rocm, "gfx1201"), (Vendor::Rocm, "gfx942:sramecc+:xnack-"), (Vendor::Cuda, "sm_90")]
         {
-            let compiler = Compiler::load(vendor, None, Trail::default()).unwrap();
+            let compiler = Compiler::load(vendor, None, CallState::default()).unwrap();
             let code = compiler.compile(target).unwrap_or_else(|failure| panic!("{failure}"));
             // The ELF header's machine is EM_AMDGPU or EM_CUDA.
             assert_eq!((&code[..4], code[18]), (&b"\x7fELF"[..], vendor.pick(224, 190)), "{target}");

@@ -9,7 +9,7 @@ use super::Runtime;
 use crate::backend::gpu::Vendor;
 use crate::backend::gpu::sys::hip_sys::{self, Hip, Properties, Uuid};
 use crate::backend::gpu::sys::{CallError, Constant, Handle, text_in};
-use crate::backend::{Failure, Trail};
+use crate::backend::{CallState, Failure};
 use crate::record::DeviceDetails;
 use crate::topology::BusId;
 use crate::units::Bytes;
@@ -58,8 +58,8 @@ impl Device {
         self.hip().vendor
     }
 
-    pub fn trail(&self) -> &Trail {
-        &self.hip().trail
+    pub fn call_state(&self) -> &CallState {
+        &self.hip().call_state
     }
 
     /// The newest major version of CUDA that the driver can run. A newer toolkit loads, and then fails.

@@ -1,23 +1,23 @@
 //! Owned types over the vendors' C interfaces. Each is freed when dropped, and none leaves the thread of its rank.
 
+mod backoff;
 mod blas;
 mod communicator;
 mod compiler;
 mod device;
 mod memory;
 mod module;
-mod patience;
 mod peer;
 mod runtime;
 mod shared;
 mod stream;
 
+pub use backoff::Backoff;
 pub use blas::{Blas, Problem, Solution};
 pub use communicator::{Collectives, Communicator, Message};
 pub use device::Device;
 pub use memory::{DeviceBuffer, PinnedBuffer, Span};
 pub use module::{Grid, Kernel, Module, WORD};
-pub use patience::Patience;
 pub use peer::{Export, Import, PeerAccess};
 pub use runtime::Runtime;
 pub use shared::{Locator, SharedMemory};

@@ -22,7 +22,7 @@ pub const WORD: usize = size_of::<u64>();
 /// 2048 threads fill a multiprocessor of either vendor.
 const GROUPS_PER_MULTIPROCESSOR: usize = 8;
 /// HIP allows fewer than 2^32 threads.
-const MOST_GROUPS: usize = (1 << 31) / THREADS;
+const MAX_GROUPS: usize = (1 << 31) / THREADS;
 
 /// Code by target, so that one process with many GPUs compiles once.
 static COMPILED: Mutex<BTreeMap<String, Vec<u8>>> = Mutex::new(BTreeMap::new());
@@ -78,7 +78,7 @@ pub struct Module {
 impl Module {
     /// Every function is looked up here, because CUDA loads each only then, and that must not fall in a timed region.
     pub fn load(device: &Rc<Device>) -> Result<Self, Failure> {
-        let compiler = Compiler::load(device.vendor(), device.newest_toolkit()?, device.trail().clone())?;
+        let compiler = Compiler::load(device.vendor(), device.newest_toolkit()?, device.call_state().clone())?;
         if let Some(version) = compiler.version.clone() {
             device.note_version("nvrtc", version);
         }
@@ -139,7 +139,7 @@ impl Module {
         let most = match grid {
             Grid::One => 1,
             Grid::Resident => self.device.details.multiprocessors.unwrap_or(1) as usize * GROUPS_PER_MULTIPROCESSOR,
-            Grid::Covering => MOST_GROUPS,
+            Grid::Covering => MAX_GROUPS,
         };
         (elements as u64, elements.div_ceil(THREADS * each).min(most))
     }

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use crate::backend::gpu::Vendor;
 use crate::backend::gpu::sys::hip_sys::{self, Hip};
 use crate::backend::gpu::sys::{CallError, text_in};
-use crate::backend::{Failure, Trail};
+use crate::backend::{CallState, Failure};
 use crate::topology::BusId;
 
 pub struct Runtime {
@@ -15,8 +15,8 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    pub fn load(vendor: Vendor, trail: Trail) -> Result<Self, Failure> {
-        let hip = Hip::load(vendor, None, trail)?;
+    pub fn load(vendor: Vendor, call_state: CallState) -> Result<Self, Failure> {
+        let hip = Hip::load(vendor, None, call_state)?;
         let count = match count_devices(&hip) {
             Ok(0) => return Err(no_device(vendor, "the runtime counts no device")),
             Err(error) if error.is(hip_sys::NO_DEVICE.of(vendor)) => return Err(no_device(vendor, &error.to_string())),

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::{Device, Patience, Span};
+use super::{Backoff, Device, Span};
 use crate::backend::Failure;
 use crate::backend::gpu::Vendor;
 use crate::backend::gpu::sys::{CallError, Handle, hip_sys, unless};
@@ -114,11 +114,11 @@ impl Stream {
     /// One poll of work that needs no other rank. Such work is seen to its end even after a peer's error, or it could
     /// land in the next measurement.
     pub fn is_idle(&self) -> Result<bool, Failure> {
-        let trail = self.device.trail();
-        trail.enter(self.last_call.get());
+        let call_state = self.device.call_state();
+        call_state.enter(self.last_call.get());
         let idle = self.query()?;
         if !idle {
-            trail.within_deadline().inspect_err(|_| self.device.abandon())?;
+            call_state.within_deadline().inspect_err(|_| self.device.abandon())?;
         }
         Ok(idle)
     }
@@ -126,7 +126,7 @@ impl Stream {
     /// Waits until the work is done, and its results are visible to the host and to other devices.
     pub fn finish(&self) -> Result<(), Failure> {
         self.stop_clock()?;
-        Patience::until(|| self.is_idle())
+        Backoff::until(|| self.is_idle())
     }
 
     /// The seconds of one of `iterations` runs. An untimed run goes first, and hides the cost of queueing the next.

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::staging::Pump;
-use crate::backend::gpu::api::{Communicator, Message, Module, Patience, Span, Stream};
-use crate::backend::{Failure, Lap, Trail, wall_clock};
+use crate::backend::gpu::api::{Backoff, Communicator, Message, Module, Span, Stream};
+use crate::backend::{CallState, Failure, Timing, wall_clock};
 
 /// A flow that this rank moves alone.
 pub struct PlainCopy {
@@ -69,14 +69,14 @@ impl Lane<'_> {
         }
     }
 
-    fn lap(&self, part: usize, iterations: u32, wall: [f64; 2]) -> Result<Lap, Failure> {
+    fn timing(&self, part: usize, iterations: u32, wall: [f64; 2]) -> Result<Timing, Failure> {
         let legs = if let Task::Exchange(exchange) = &self.task { exchange.turns.len() } else { 1 };
-        Ok(Lap { part, seconds: self.stream.clock()? / f64::from(iterations) / legs as f64, wall: Some(wall) })
+        Ok(Timing { part, seconds: self.stream.clock()? / f64::from(iterations) / legs as f64, wall: Some(wall) })
     }
 }
 
-pub fn run(lanes: &mut [Lane], iterations: u32, trail: &Trail) -> Result<Vec<Lap>, Failure> {
-    // Hosts share no start line, so an untimed exchange brings them together.
+pub fn run(lanes: &mut [Lane], iterations: u32, call_state: &CallState) -> Result<Vec<Timing>, Failure> {
+    // Hosts share no barrier, so an untimed exchange brings them together.
     for lane in lanes.iter_mut().filter(|lane| matches!(lane.task, Task::Exchange(_))) {
         lane.queue(0, 1)?;
     }
@@ -85,21 +85,21 @@ pub fn run(lanes: &mut [Lane], iterations: u32, trail: &Trail) -> Result<Vec<Lap
     for index in 0..iterations {
         lanes.iter_mut().try_for_each(|lane| lane.queue(index, iterations))?;
     }
-    pump_all(lanes, trail)?;
+    pump_all(lanes, call_state)?;
     lanes.iter().try_for_each(|lane| lane.stream.stop_clock())?;
     let mut ended = vec![None; lanes.len()];
-    Patience::until(|| {
+    Backoff::until(|| {
         for (lane, ended) in lanes.iter().zip(&mut ended).filter(|(_, ended)| ended.is_none()) {
             *ended = lane.is_idle()?.then(wall_clock);
         }
         Ok::<_, Failure>(ended.iter().all(Option::is_some))
     })?;
     let timed = lanes.iter().zip(ended).filter_map(|(lane, ended)| Some((lane, lane.part?, ended?)));
-    timed.map(|(lane, part, ended)| lane.lap(part, iterations, [began, ended])).collect()
+    timed.map(|(lane, part, ended)| lane.timing(part, iterations, [began, ended])).collect()
 }
 
-fn pump_all(lanes: &mut [Lane], trail: &Trail) -> Result<(), Failure> {
-    let mut patience = Patience::start();
+fn pump_all(lanes: &mut [Lane], call_state: &CallState) -> Result<(), Failure> {
+    let mut backoff = Backoff::start();
     loop {
         let (mut busy, mut advanced) = (false, false);
         for lane in lanes.iter_mut() {
@@ -111,16 +111,16 @@ fn pump_all(lanes: &mut [Lane], trail: &Trail) -> Result<(), Failure> {
             if pump.advance(lane.stream)? {
                 advanced = true;
             } else if pump.is_starved() {
-                trail.await_peers("the wait for the other half of a staged copy");
-                trail.keep_waiting()?;
+                call_state.await_peers("the wait for the other half of a staged copy");
+                call_state.keep_waiting()?;
             } else {
                 lane.stream.is_idle()?;
             }
         }
         match (busy, advanced) {
             (false, _) => return Ok(()),
-            (true, true) => patience = Patience::start(),
-            (true, false) => patience.pause(),
+            (true, true) => backoff = Backoff::start(),
+            (true, false) => backoff.pause(),
         }
     }
 }

@@ -1,11 +1,11 @@
 //! Collectives on RCCL.
 
 use super::{Group, Step, all};
-use crate::backend::gpu::api::{DeviceBuffer, Patience, Span};
+use crate::backend::gpu::api::{Backoff, DeviceBuffer, Span};
 use crate::backend::gpu::patterns;
-use crate::backend::gpu::rig::Rig;
+use crate::backend::gpu::resources::DeviceResources;
 use crate::backend::payload::CollectiveData;
-use crate::backend::{Failure, Lap};
+use crate::backend::{Failure, Timing};
 use crate::units::Bytes;
 use crate::work::{Collective, CollectiveOp, CollectiveSpec, Work};
 
@@ -27,27 +27,28 @@ fn is_its_own_barrier(spec: CollectiveSpec) -> bool {
 }
 
 impl Collectives {
-    pub fn open(rig: &mut Rig, group: &Group, works: &[Work]) -> Result<Self, Failure> {
+    pub fn open(gpu: &mut DeviceResources, group: &Group, works: &[Work]) -> Result<Self, Failure> {
         let works = all(works, |work| if let Work::Collective(work) = work { Some(work.clone()) } else { None })?;
         let largest = works.iter().map(|work| work.bytes).max().unwrap_or_default();
-        rig.reserve_buffers(largest)?;
-        rig.source.filled = Bytes(0);
+        gpu.reserve_buffers(largest)?;
+        gpu.source.filled = Bytes(0);
         let mut barrier = None;
         if !works.iter().all(|work| is_its_own_barrier(work.spec)) {
-            let buffer = barrier.insert(DeviceBuffer::new(&rig.device, barrier_count(largest) * size_of::<f32>())?);
-            rig.poison(buffer.span())?;
+            let buffer = barrier.insert(DeviceBuffer::new(&gpu.device, barrier_count(largest) * size_of::<f32>())?);
+            gpu.poison(buffer.span())?;
         }
-        Ok(Self { works, member: group.member(rig.seat.rank)?, barrier, data: None })
+        Ok(Self { works, member: group.member(gpu.config.rank)?, barrier, data: None })
     }
 
     /// A work's data, with its input and output buffers.
-    fn buffers(&mut self, rig: &Rig, index: usize) -> (&CollectiveData, Span, Span) {
+    fn buffers(&mut self, gpu: &DeviceResources, index: usize) -> (&CollectiveData, Span, Span) {
         let work = &self.works[index];
         self.data.take_if(|(held, _)| *held != index);
-        let (_, data) = self.data.get_or_insert_with(|| (index, CollectiveData::new(work, self.member, rig.seat.seed)));
-        let input = if work.spec.in_place { &rig.target } else { &rig.source };
+        let (_, data) =
+            self.data.get_or_insert_with(|| (index, CollectiveData::new(work, self.member, gpu.config.seed)));
+        let input = if work.spec.in_place { &gpu.target } else { &gpu.source };
         let input = input.span().slice(data.input_offset, data.input.len());
-        (data, input, rig.target.span().slice(data.output_offset, data.output.len()))
+        (data, input, gpu.target.span().slice(data.output_offset, data.output.len()))
     }
 }
 
@@ -56,9 +57,9 @@ fn barrier_count(message: Bytes) -> usize {
 }
 
 impl Step for Collectives {
-    fn prepare(&mut self, rig: &mut Rig, group: &Group, index: usize) -> Result<String, Failure> {
+    fn prepare(&mut self, gpu: &mut DeviceResources, group: &Group, index: usize) -> Result<String, Failure> {
         let method = group.communicator()?.method(self.works[index].spec)?;
-        self.prime(rig, index)?;
+        self.prime(gpu, index)?;
         Ok(if self.works[index].spec.copies_input_aside() {
             method + ", after copying the input aside"
         } else {
@@ -68,11 +69,17 @@ impl Step for Collectives {
 
     /// Ranks get the order at different times. So the clock starts behind a barrier on the device, or an early rank
     /// would count its wait for a late one.
-    fn time(&mut self, rig: &Rig, group: &Group, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure> {
-        let (_, input, output) = self.buffers(rig, index);
-        let (work, stream, communicator) = (&self.works[index], rig.stream(), group.communicator()?);
+    fn time(
+        &mut self,
+        gpu: &DeviceResources,
+        group: &Group,
+        index: usize,
+        iterations: u32,
+    ) -> Result<Vec<Timing>, Failure> {
+        let (_, input, output) = self.buffers(gpu, index);
+        let (work, stream, communicator) = (&self.works[index], gpu.stream(), group.communicator()?);
         let run = || {
-            let aside = if work.spec.copies_input_aside() { rig.source.span().first(input.len) } else { input };
+            let aside = if work.spec.copies_input_aside() { gpu.source.span().first(input.len) } else { input };
             if aside != input {
                 stream.copy(aside, input)?;
             }
@@ -88,20 +95,20 @@ impl Step for Collectives {
             stream.start_clock()?;
             (0..iterations).try_for_each(|_| run())?;
             stream.stop_clock()?;
-            Patience::until(|| communicator.is_idle(stream))
+            Backoff::until(|| communicator.is_idle(stream))
         })?;
-        Ok(vec![Lap { part: self.member, seconds: stream.clock()? / f64::from(iterations), wall: None }])
+        Ok(vec![Timing { part: self.member, seconds: stream.clock()? / f64::from(iterations), wall: None }])
     }
 
-    fn prime(&mut self, rig: &Rig, index: usize) -> Result<(), Failure> {
-        let (data, input, output) = self.buffers(rig, index);
+    fn prime(&mut self, gpu: &DeviceResources, index: usize) -> Result<(), Failure> {
+        let (data, input, output) = self.buffers(gpu, index);
         // In this order, because in place the input lies within the output.
-        rig.poison(output)?;
-        patterns::fill(rig, input, &data.input)
+        gpu.poison(output)?;
+        patterns::fill(gpu, input, &data.input)
     }
 
-    fn check(&mut self, rig: &Rig, index: usize) -> Result<(), Failure> {
-        let (data, _, output) = self.buffers(rig, index);
-        patterns::check(rig, output, &data.output)
+    fn check(&mut self, gpu: &DeviceResources, index: usize) -> Result<(), Failure> {
+        let (data, _, output) = self.buffers(gpu, index);
+        patterns::check(gpu, output, &data.output)
     }
 }

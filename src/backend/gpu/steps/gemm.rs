@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Group, Offer, Offers, Step, all};
 use crate::backend::gpu::api::DeviceBuffer;
-use crate::backend::gpu::rig::Rig;
-use crate::backend::{Failure, Lap};
+use crate::backend::gpu::resources::DeviceResources;
+use crate::backend::{Failure, Timing};
 use crate::record::Status;
 use crate::units::{Bytes, Rank};
 use crate::work::{GemmSpec, Work};
@@ -43,10 +43,10 @@ struct Family {
 }
 
 impl Family {
-    fn of(rig: &Rig) -> Self {
-        let details = rig.device.details.clone();
+    fn of(gpu: &DeviceResources) -> Self {
+        let details = gpu.device.details.clone();
         Self {
-            host: rig.seat.devices[rig.seat.rank].host.clone(),
+            host: gpu.config.devices[gpu.config.rank].host.clone(),
             model: details.model,
             architecture: details.architecture,
             multiprocessors: details.multiprocessors,
@@ -63,18 +63,18 @@ pub struct Gemms {
 }
 
 /// A timeout ends the step. Any other failure is kept for the works that it concerns, once the device is idle.
-fn contain(rig: &Rig, search: Result<Search, Failure>) -> Result<Result<Search, Failure>, Failure> {
+fn contain(gpu: &DeviceResources, search: Result<Search, Failure>) -> Result<Result<Search, Failure>, Failure> {
     let is_timeout = |failure: &Failure| failure.status == Status::Timeout;
     match search {
         Ok(search) => Ok(Ok(search)),
         Err(failure) if is_timeout(&failure) => Err(failure),
-        Err(failure) => rig.drain().err().filter(is_timeout).map_or(Ok(Err(failure)), Err),
+        Err(failure) => gpu.drain().err().filter(is_timeout).map_or(Ok(Err(failure)), Err),
     }
 }
 
 impl Gemms {
     pub fn open(
-        rig: &mut Rig,
+        gpu: &mut DeviceResources,
         settled: Rc<RefCell<Settled>>,
         works: &[Work],
         offer: &mut Offer,
@@ -83,22 +83,22 @@ impl Gemms {
             Work::Gemm { ranks, spec } => Some((ranks.clone(), spec.clone())),
             _ => None,
         })?;
-        rig.free_buffers();
-        rig.blas()?;
-        let (workspace, mut searches) = (DeviceBuffer::new(&rig.device, WORKSPACE.as_usize())?, BTreeMap::new());
+        gpu.free_buffers();
+        gpu.blas()?;
+        let (workspace, mut searches) = (DeviceBuffer::new(&gpu.device, WORKSPACE.as_usize())?, BTreeMap::new());
         for (ranks, spec) in &works {
-            if !ranks.contains(&rig.seat.rank) || searches.contains_key(spec) {
+            if !ranks.contains(&gpu.config.rank) || searches.contains_key(spec) {
                 continue;
             }
-            let search = Search::start(rig, spec, workspace.span(), settled.borrow().get(spec).cloned());
+            let search = Search::start(gpu, spec, workspace.span(), settled.borrow().get(spec).cloned());
             if let Ok(search) = &search {
                 offer.searches.push(Report {
-                    family: Family::of(rig),
+                    family: Family::of(gpu),
                     spec: spec.clone(),
                     stage: search.stage.clone(),
                 });
             }
-            searches.insert(spec.clone(), contain(rig, search)?);
+            searches.insert(spec.clone(), contain(gpu, search)?);
         }
         Ok(Self { works, searches, settled, _workspace: workspace })
     }
@@ -107,17 +107,17 @@ impl Gemms {
         self.searches.get(&self.works[index].1).ok_or_else(super::unprepared)?.as_ref().map_err(Failure::clone)
     }
 
-    fn method(&self, rig: &Rig, index: usize) -> Result<String, Failure> {
+    fn method(&self, gpu: &DeviceResources, index: usize) -> Result<String, Failure> {
         let search = self.search(index)?;
         let choice = search.choice().ok_or_else(super::unprepared)?;
-        Ok(format!("{} {}; {} rotating sets", rig.blas()?.name(), choice.in_words(), search.product.set_count()))
+        Ok(format!("{} {}; {} rotating sets", gpu.blas()?.name(), choice.in_words(), search.product.set_count()))
     }
 }
 
 impl Step for Gemms {
     /// Takes each unfinished search one stage further. A card that fails drops out, and the others go on.
-    fn connect(&mut self, rig: &Rig, offers: &Offers) -> Result<Option<Offer>, Failure> {
-        let (family, mut next) = (Family::of(rig), Offer::default());
+    fn connect(&mut self, gpu: &DeviceResources, offers: &Offers) -> Result<Option<Offer>, Failure> {
+        let (family, mut next) = (Family::of(gpu), Offer::default());
         for (spec, mut search) in std::mem::take(&mut self.searches) {
             if let Ok(unfinished) = &mut search
                 && unfinished.choice().is_none()
@@ -127,14 +127,14 @@ impl Step for Gemms {
                     let report = offer.searches.iter().find(|report| report.family == family && report.spec == spec);
                     cards.extend(report.map(|report| (*rank, &report.stage)));
                 }
-                if let Err(failure) = unfinished.advance(rig, &cards) {
-                    search = contain(rig, Err(failure))?;
+                if let Err(failure) = unfinished.advance(gpu, &cards) {
+                    search = contain(gpu, Err(failure))?;
                 }
             }
             match search.as_ref().map(|search| &search.stage) {
                 Ok(Stage::Chosen(choice)) => drop(self.settled.borrow_mut().insert(spec.clone(), choice.clone())),
                 Ok(stage) => {
-                    next.searches.push(Report { family: Family::of(rig), spec: spec.clone(), stage: stage.clone() })
+                    next.searches.push(Report { family: Family::of(gpu), spec: spec.clone(), stage: stage.clone() })
                 }
                 Err(_) => {}
             }
@@ -143,25 +143,31 @@ impl Step for Gemms {
         Ok(if next.searches.is_empty() { None } else { Some(next) })
     }
 
-    fn prepare(&mut self, rig: &mut Rig, _: &Group, index: usize) -> Result<String, Failure> {
-        self.method(rig, index)
+    fn prepare(&mut self, gpu: &mut DeviceResources, _: &Group, index: usize) -> Result<String, Failure> {
+        self.method(gpu, index)
     }
 
-    fn time(&mut self, rig: &Rig, _: &Group, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure> {
+    fn time(
+        &mut self,
+        gpu: &DeviceResources,
+        _: &Group,
+        index: usize,
+        iterations: u32,
+    ) -> Result<Vec<Timing>, Failure> {
         let search = self.search(index)?;
         let position = search.position_of(search.choice().ok_or_else(super::unprepared)?.candidate)?;
-        let part = self.works[index].0.iter().position(|rank| *rank == rig.seat.rank).unwrap_or(0);
-        let seconds = rig.stream().time(iterations, || search.product.queue(rig, position))?;
-        Ok(vec![Lap { part, seconds, wall: None }])
+        let part = self.works[index].0.iter().position(|rank| *rank == gpu.config.rank).unwrap_or(0);
+        let seconds = gpu.stream().time(iterations, || search.product.queue(gpu, position))?;
+        Ok(vec![Timing { part, seconds, wall: None }])
     }
 
-    fn prime(&mut self, rig: &Rig, index: usize) -> Result<(), Failure> {
-        self.search(index)?.product.prime(rig)
+    fn prime(&mut self, gpu: &DeviceResources, index: usize) -> Result<(), Failure> {
+        self.search(index)?.product.prime(gpu)
     }
 
-    fn check(&mut self, rig: &Rig, index: usize) -> Result<(), Failure> {
-        let method = self.method(rig, index)?;
-        let checked = self.search(index)?.product.check(rig);
+    fn check(&mut self, gpu: &DeviceResources, index: usize) -> Result<(), Failure> {
+        let method = self.method(gpu, index)?;
+        let checked = self.search(index)?.product.check(gpu);
         checked.map_err(|failure| Failure { message: format!("{failure} ({method})"), ..failure })
     }
 }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use crate::backend::gpu::api::Communicator;
-use crate::backend::gpu::rig::Rig;
+use crate::backend::gpu::resources::DeviceResources;
 use crate::backend::{AfterStep, Failure, Token};
 use crate::units::Rank;
 
@@ -52,21 +52,21 @@ pub struct Groups {
 }
 
 impl Groups {
-    pub fn unique_id(rig: &Rig, members: &[Rank]) -> Result<Token, Failure> {
-        if !members.iter().map(|rank| &rig.seat.devices[*rank]).all_unique() {
+    pub fn unique_id(gpu: &DeviceResources, members: &[Rank]) -> Result<Token, Failure> {
+        if !members.iter().map(|rank| &gpu.config.devices[*rank]).all_unique() {
             return Err(Failure::unsupported("a communicator cannot have two ranks on one GPU"));
         }
-        rig.collectives()?.unique_id()
+        gpu.collectives()?.unique_id()
     }
 
     /// Makes a new communicator the current one, in place of any that these members had.
-    pub fn join(&mut self, rig: &Rig, members: &[Rank], id: &Token) -> Result<(), Failure> {
+    pub fn join(&mut self, gpu: &DeviceResources, members: &[Rank], id: &Token) -> Result<(), Failure> {
         for stale in self.kept.extract_if(.., |group| group.members == members) {
             stale.give_up();
         }
         let mut group = Group { members: members.to_vec(), communicator: None };
-        let member = group.member(rig.seat.rank)?;
-        group.communicator = Some(Rc::new(Communicator::join(&rig.collectives()?, id, member, members.len())?));
+        let member = group.member(gpu.config.rank)?;
+        group.communicator = Some(Rc::new(Communicator::join(&gpu.collectives()?, id, member, members.len())?));
         self.kept.push(group.clone());
         self.current = group;
         Ok(())

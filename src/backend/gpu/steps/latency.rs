@@ -4,7 +4,7 @@
 
 use crate::backend::Failure;
 use crate::backend::gpu::api::WORD;
-use crate::backend::gpu::rig::Rig;
+use crate::backend::gpu::resources::DeviceResources;
 use crate::backend::payload::Pattern;
 use crate::units::{Bytes, Rank};
 
@@ -12,16 +12,16 @@ use crate::units::{Bytes, Rank};
 pub const RANGE: Bytes = Bytes::mib(4);
 
 /// Compares the sum that `count` loads from `source` left in this rank's target buffer with the right one.
-pub fn check(rig: &Rig, source: Rank, count: u32) -> Result<(), Failure> {
+pub fn check(gpu: &DeviceResources, source: Rank, count: u32) -> Result<(), Failure> {
     let mut words = vec![0u64; RANGE.as_usize() / WORD];
-    Pattern::sent_by(source, RANGE, rig.seat.seed).write(0, bytemuck::cast_slice_mut(&mut words));
+    Pattern::sent_by(source, RANGE, gpu.config.seed).write(0, bytemuck::cast_slice_mut(&mut words));
     // The walk of `dependent_loads` in `kernels.hip`.
     let (mut right, mut at) = (0u64, 0);
     for _ in 0..count {
         right = right.wrapping_add(words[at]);
         at = (at + 32 + (words[at] & 31) as usize) % words.len();
     }
-    let [found] = rig.download_words(rig.target.span())?;
+    let [found] = gpu.download_words(gpu.target.span())?;
     if found != right {
         return Err(Failure::wrong_data(format!("{count} loads from rank {source} sum to {found:#x}, not {right:#x}")));
     }

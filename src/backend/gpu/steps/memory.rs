@@ -8,9 +8,9 @@ use itertools::iproduct;
 use super::{Group, Step, all};
 use crate::backend::gpu::api::{DeviceBuffer, Grid, Kernel, Span};
 use crate::backend::gpu::patterns;
-use crate::backend::gpu::rig::Rig;
+use crate::backend::gpu::resources::DeviceResources;
 use crate::backend::payload::MemoryData;
-use crate::backend::{Failure, Lap};
+use crate::backend::{Failure, Timing};
 use crate::compute::search;
 use crate::work::{DataType, LadderStep, MemoryKernel, MemorySpec, Work};
 
@@ -57,20 +57,20 @@ struct Arrays {
 }
 
 impl Arrays {
-    fn new(rig: &Rig, spec: &MemorySpec) -> Result<Self, Failure> {
-        let data = MemoryData::new(spec, rig.seat.seed);
+    fn new(gpu: &DeviceResources, spec: &MemorySpec) -> Result<Self, Failure> {
+        let data = MemoryData::new(spec, gpu.config.seed);
         let stagger = if spec.step == Some(LadderStep::OffsetBuffers) { STAGGER } else { 0 };
         let (mut buffers, mut spans) = (Vec::new(), [Span::EMPTY; 3]);
         for (place, pattern) in [&data.z, &data.x, &data.y].into_iter().enumerate().filter(|(_, p)| !p.is_empty()) {
-            let buffer = DeviceBuffer::new(&rig.device, place * stagger + pattern.len())?;
+            let buffer = DeviceBuffer::new(&gpu.device, place * stagger + pattern.len())?;
             spans[place] = buffer.span().slice(place * stagger, pattern.len());
             buffers.push(buffer);
         }
         Ok(Self { _buffers: buffers, spans, data })
     }
 
-    fn time(&self, rig: &Rig, variant: Variant, iterations: u32) -> Result<f64, Failure> {
-        let (stream, kernels) = (rig.stream(), rig.kernels()?);
+    fn time(&self, gpu: &DeviceResources, variant: Variant, iterations: u32) -> Result<f64, Failure> {
+        let (stream, kernels) = (gpu.stream(), gpu.kernels()?);
         stream.time(iterations, || match variant {
             Variant::Kernel(kernel, grid) => kernels.launch(stream, kernel, grid, self.spans),
             Variant::Runtime => stream.copy(self.spans[0], self.spans[1]),
@@ -85,10 +85,10 @@ pub struct MemoryKernels {
 }
 
 impl MemoryKernels {
-    pub fn open(rig: &mut Rig, works: &[Work]) -> Result<Self, Failure> {
+    pub fn open(gpu: &mut DeviceResources, works: &[Work]) -> Result<Self, Failure> {
         let specs = all(works, |work| if let Work::Memory { spec, .. } = work { Some(spec.clone()) } else { None })?;
-        rig.free_buffers();
-        rig.kernels()?;
+        gpu.free_buffers();
+        gpu.kernels()?;
         Ok(Self { specs, arrays: BTreeMap::new(), chosen: BTreeMap::new() })
     }
 
@@ -98,32 +98,38 @@ impl MemoryKernels {
 }
 
 impl Step for MemoryKernels {
-    fn prepare(&mut self, rig: &mut Rig, _: &Group, index: usize) -> Result<String, Failure> {
+    fn prepare(&mut self, gpu: &mut DeviceResources, _: &Group, index: usize) -> Result<String, Failure> {
         let variants = variants(&self.specs[index])?;
-        self.arrays.insert(index, Arrays::new(rig, &self.specs[index])?);
+        self.arrays.insert(index, Arrays::new(gpu, &self.specs[index])?);
         let arrays = &self.arrays[&index];
-        patterns::fill(rig, arrays.spans[1], &arrays.data.x)?;
-        patterns::fill(rig, arrays.spans[2], &arrays.data.y)?;
-        let time = |candidate: usize, iterations| arrays.time(rig, variants[candidate], iterations).map(Some);
+        patterns::fill(gpu, arrays.spans[1], &arrays.data.x)?;
+        patterns::fill(gpu, arrays.spans[2], &arrays.data.y)?;
+        let time = |candidate: usize, iterations| arrays.time(gpu, variants[candidate], iterations).map(Some);
         let variant = variants[search(variants.len(), SEARCH_BUDGET, time)?.map_or(0, |winner| winner.candidate)];
         self.chosen.insert(index, variant);
         Ok(match variant {
             Variant::Kernel(kernel, grid) => format!("kernel {kernel}, {grid}"),
-            Variant::Runtime => rig.device.copy_call().to_owned(),
+            Variant::Runtime => gpu.device.copy_call().to_owned(),
         })
     }
 
-    fn time(&mut self, rig: &Rig, _: &Group, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure> {
+    fn time(
+        &mut self,
+        gpu: &DeviceResources,
+        _: &Group,
+        index: usize,
+        iterations: u32,
+    ) -> Result<Vec<Timing>, Failure> {
         let (arrays, variant) = self.prepared(index)?;
-        Ok(vec![Lap { part: 0, seconds: arrays.time(rig, variant, iterations)?, wall: None }])
+        Ok(vec![Timing { part: 0, seconds: arrays.time(gpu, variant, iterations)?, wall: None }])
     }
 
-    fn prime(&mut self, rig: &Rig, index: usize) -> Result<(), Failure> {
-        rig.poison(self.prepared(index)?.0.spans[0])
+    fn prime(&mut self, gpu: &DeviceResources, index: usize) -> Result<(), Failure> {
+        gpu.poison(self.prepared(index)?.0.spans[0])
     }
 
-    fn check(&mut self, rig: &Rig, index: usize) -> Result<(), Failure> {
+    fn check(&mut self, gpu: &DeviceResources, index: usize) -> Result<(), Failure> {
         let (arrays, _) = self.prepared(index)?;
-        patterns::check(rig, arrays.spans[0], &arrays.data.z)
+        patterns::check(gpu, arrays.spans[0], &arrays.data.z)
     }
 }

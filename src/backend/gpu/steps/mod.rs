@@ -1,5 +1,6 @@
 //! The `Backend` itself: it opens the kind of step that the works call for, and keeps the device sound after a failure.
 
+mod barrier;
 mod batch;
 mod collective;
 mod gemm;
@@ -8,7 +9,6 @@ mod latency;
 mod memory;
 mod route;
 mod staging;
-mod start_line;
 mod transfer;
 
 use std::cell::RefCell;
@@ -18,8 +18,8 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::api::{Export, Locator};
-use super::rig::Rig;
-use crate::backend::{AfterStep, Backend, Failure, Lap, Token};
+use super::resources::DeviceResources;
+use crate::backend::{AfterStep, Backend, Failure, Timing, Token};
 use crate::record::Status;
 use crate::units::Rank;
 use crate::work::{Flow, Work, communicator_members};
@@ -31,7 +31,7 @@ struct Offer {
     source: Option<Result<Export, Failure>>,
     target: Option<Result<Export, Failure>>,
     rings: Vec<(Flow, Locator)>,
-    start_line: Option<Locator>,
+    barrier: Option<Locator>,
     searches: Vec<gemm::Report>,
 }
 
@@ -46,47 +46,53 @@ type Offers = BTreeMap<Rank, Offer>;
 /// The phases of [`Backend`] for one kind of work. `group` is the step's communicator, if it has one.
 trait Step {
     /// Returns a further offer, if the ranks have more to agree on.
-    fn connect(&mut self, _rig: &Rig, _offers: &Offers) -> Result<Option<Offer>, Failure> {
+    fn connect(&mut self, _rig: &DeviceResources, _offers: &Offers) -> Result<Option<Offer>, Failure> {
         Ok(None)
     }
 
-    fn prepare(&mut self, rig: &mut Rig, group: &Group, index: usize) -> Result<String, Failure>;
-    fn time(&mut self, rig: &Rig, group: &Group, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure>;
-    fn prime(&mut self, rig: &Rig, index: usize) -> Result<(), Failure>;
-    fn check(&mut self, rig: &Rig, index: usize) -> Result<(), Failure>;
+    fn prepare(&mut self, gpu: &mut DeviceResources, group: &Group, index: usize) -> Result<String, Failure>;
+    fn time(
+        &mut self,
+        gpu: &DeviceResources,
+        group: &Group,
+        index: usize,
+        iterations: u32,
+    ) -> Result<Vec<Timing>, Failure>;
+    fn prime(&mut self, gpu: &DeviceResources, index: usize) -> Result<(), Failure>;
+    fn check(&mut self, gpu: &DeviceResources, index: usize) -> Result<(), Failure>;
 }
 
 pub struct GpuBackend {
     step: Option<Box<dyn Step>>,
     groups: Groups,
     settled_gemms: Rc<RefCell<gemm::Settled>>,
-    rig: Rig,
+    gpu: DeviceResources,
 }
 
 impl GpuBackend {
-    pub fn new(rig: Rig) -> Self {
-        Self { step: None, groups: Groups::default(), settled_gemms: Rc::default(), rig }
+    pub fn new(gpu: DeviceResources) -> Self {
+        Self { step: None, groups: Groups::default(), settled_gemms: Rc::default(), gpu }
     }
 
     fn phase<T>(
         &mut self,
-        run: impl FnOnce(&mut dyn Step, &mut Rig, &Group) -> Result<T, Failure>,
+        run: impl FnOnce(&mut dyn Step, &mut DeviceResources, &Group) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         self.require_device()?;
         self.groups.current.require_intact()?;
         let step = self.step.as_deref_mut().ok_or_else(|| Failure::error("no step is open"))?;
-        let result = run(step, &mut self.rig, &self.groups.current);
+        let result = run(step, &mut self.gpu, &self.groups.current);
         // Work that was queued before an error must not land in the next measurement. A broken communicator's work
         // ends only in `release`, and the error has to reach the other members before that.
         let in_time = |failure: &Failure| failure.status != Status::Timeout;
         if result.as_ref().is_err_and(in_time) && self.groups.current.require_intact().is_ok() {
-            let _ = self.rig.drain();
+            let _ = self.gpu.drain();
         }
         result
     }
 
     fn require_device(&self) -> Result<(), Failure> {
-        match self.rig.device.is_abandoned() {
+        match self.gpu.device.is_abandoned() {
             true => Err(Failure::error("the device still has work that did not complete")),
             false => Ok(()),
         }
@@ -104,23 +110,23 @@ fn unprepared() -> Failure {
 
 impl Backend for GpuBackend {
     fn unique_id(&mut self, members: &[Rank]) -> Result<Token, Failure> {
-        Groups::unique_id(&self.rig, members)
+        Groups::unique_id(&self.gpu, members)
     }
 
     fn join(&mut self, members: &[Rank], id: &Token) -> Result<(), Failure> {
         self.require_device()?;
-        self.groups.join(&self.rig, members, id)
+        self.groups.join(&self.gpu, members, id)
     }
 
     fn open(&mut self, works: &[Work]) -> Result<Token, Failure> {
         self.require_device()?;
-        self.groups.select(&communicator_members(works, &self.rig.seat.devices));
-        let (rig, mut offer) = (&mut self.rig, Offer::default());
+        self.groups.select(&communicator_members(works, &self.gpu.config.devices));
+        let (gpu, mut offer) = (&mut self.gpu, Offer::default());
         self.step = Some(match works.first() {
-            Some(Work::Transfer(_)) | None => Box::new(transfer::Transfers::open(rig, works, &mut offer)?),
-            Some(Work::Collective(_)) => Box::new(collective::Collectives::open(rig, &self.groups.current, works)?),
-            Some(Work::Gemm { .. }) => Box::new(gemm::Gemms::open(rig, self.settled_gemms.clone(), works, &mut offer)?),
-            Some(Work::Memory { .. }) => Box::new(memory::MemoryKernels::open(rig, works)?),
+            Some(Work::Transfer(_)) | None => Box::new(transfer::Transfers::open(gpu, works, &mut offer)?),
+            Some(Work::Collective(_)) => Box::new(collective::Collectives::open(gpu, &self.groups.current, works)?),
+            Some(Work::Gemm { .. }) => Box::new(gemm::Gemms::open(gpu, self.settled_gemms.clone(), works, &mut offer)?),
+            Some(Work::Memory { .. }) => Box::new(memory::MemoryKernels::open(gpu, works)?),
         });
         offer.token()
     }
@@ -129,39 +135,39 @@ impl Backend for GpuBackend {
         let offers = tokens.iter().map(|(rank, token)| Ok((*rank, serde_json::from_slice(token)?)));
         let offers =
             offers.collect::<serde_json::Result<Offers>>().map_err(|error| Failure::error(error.to_string()))?;
-        match self.phase(|step, rig, _| step.connect(rig, &offers))? {
+        match self.phase(|step, gpu, _| step.connect(gpu, &offers))? {
             Some(offer) => offer.token(),
             None => Ok(Token::new()),
         }
     }
 
     fn prepare(&mut self, index: usize) -> Result<String, Failure> {
-        self.phase(|step, rig, group| step.prepare(rig, group, index))
+        self.phase(|step, gpu, group| step.prepare(gpu, group, index))
     }
 
-    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure> {
-        self.phase(|step, rig, group| step.time(rig, group, index, iterations.max(1)))
+    fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Timing>, Failure> {
+        self.phase(|step, gpu, group| step.time(gpu, group, index, iterations.max(1)))
     }
 
     fn prime(&mut self, index: usize) -> Result<(), Failure> {
-        self.phase(|step, rig, _| step.prime(rig, index))
+        self.phase(|step, gpu, _| step.prime(gpu, index))
     }
 
     fn check(&mut self, index: usize) -> Result<(), Failure> {
-        self.phase(|step, rig, _| step.check(rig, index))
+        self.phase(|step, gpu, _| step.check(gpu, index))
     }
 
     fn release(&mut self, after: AfterStep) -> Result<(), Failure> {
         self.groups.release(after);
         // An abort ends the communicator's kernels, which must have left the streams before the next step.
         let drained =
-            if after == AfterStep::Abort { self.require_device().and_then(|()| self.rig.drain()) } else { Ok(()) };
+            if after == AfterStep::Abort { self.require_device().and_then(|()| self.gpu.drain()) } else { Ok(()) };
         self.step = None;
         drained
     }
 
     fn versions(&self) -> BTreeMap<String, String> {
-        self.rig.device.versions()
+        self.gpu.device.versions()
     }
 }
 
@@ -169,7 +175,7 @@ impl Drop for GpuBackend {
     /// A step that was never released may have peers still writing to our buffers.
     fn drop(&mut self) {
         if self.step.is_some() {
-            self.rig.device.abandon();
+            self.gpu.device.abandon();
         }
     }
 }

@@ -1,7 +1,7 @@
 //! How a flow's bytes get from one end to the other, and which rank moves them.
 
 use crate::backend::gpu::Vendor;
-use crate::backend::{Failure, Seat};
+use crate::backend::{Failure, RankConfig};
 use crate::units::Rank;
 use crate::work::{End, Engine, Flow};
 
@@ -20,9 +20,9 @@ pub enum Route {
 }
 
 impl Route {
-    pub fn of(flow: Flow, engine: Engine, seat: &Seat, vendor: Vendor) -> Result<Self, Failure> {
+    pub fn of(flow: Flow, engine: Engine, config: &RankConfig, vendor: Vendor) -> Result<Self, Failure> {
         let [from, to] = flow.ranks();
-        let on_one_host = seat.devices[from].host == seat.devices[to].host;
+        let on_one_host = config.devices[from].host == config.devices[to].host;
         Ok(match (flow.from, flow.to, engine) {
             _ if from == to => Self::Own,
             (End::Host(_), _, _) | (_, End::Host(_), _) => {
@@ -36,7 +36,9 @@ impl Route {
             (.., Engine::Latency) => Self::Loads,
             // Within a process, older ROCm gives a copy to the source's engine whichever device's stream it is on.
             // ROCm/rocm-systems#945 changed that, but only a kernel is sure to pull on every release.
-            (.., Engine::Pull) => Self::Direct { pulled: true, by_kernel: seat.one_process && vendor == Vendor::Rocm },
+            (.., Engine::Pull) => {
+                Self::Direct { pulled: true, by_kernel: config.one_process && vendor == Vendor::Rocm }
+            }
             _ => Self::Direct { pulled: false, by_kernel: engine == Engine::Kernel },
         })
     }

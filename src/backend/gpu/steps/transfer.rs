@@ -5,16 +5,16 @@ use std::collections::btree_map::Entry;
 
 use itertools::Itertools;
 
+use super::barrier::HostBarrier;
 use super::batch::{self, Exchange, Lane, Loads, PlainCopy, Task};
 use super::route::Route;
 use super::staging::Ring;
-use super::start_line::StartLine;
 use super::{Group, Offer, Offers, Step, all, latency};
 use crate::backend::gpu::api::{Import, Message, PeerAccess, PinnedBuffer, SharedMemory, Span};
 use crate::backend::gpu::patterns;
-use crate::backend::gpu::rig::Rig;
+use crate::backend::gpu::resources::DeviceResources;
 use crate::backend::payload::Pattern;
-use crate::backend::{Failure, Lap};
+use crate::backend::{Failure, Timing};
 use crate::compute::POISON;
 use crate::units::{Bytes, Rank};
 use crate::work::{End, Flow, Transfer, Work};
@@ -35,13 +35,13 @@ struct Planned {
 }
 
 impl Planned {
-    fn new(rig: &Rig, transfer: &Transfer) -> Self {
-        let (seat, vendor) = (&rig.seat, rig.device.vendor());
-        let leg = |(part, &flow)| Ok(Leg { part, flow, route: Route::of(flow, transfer.engine, seat, vendor)? });
+    fn new(gpu: &DeviceResources, transfer: &Transfer) -> Self {
+        let (config, vendor) = (&gpu.config, gpu.device.vendor());
+        let leg = |(part, &flow)| Ok(Leg { part, flow, route: Route::of(flow, transfer.engine, config, vendor)? });
         let mut legs: Result<Vec<Leg>, Failure> = transfer.flows.iter().enumerate().map(leg).collect();
         let movers = legs.iter().flatten().flat_map(|leg| leg.route.movers(leg.flow)).unique();
-        let movers = movers.filter(|rank| seat.devices[*rank].host == seat.devices[seat.rank].host).collect();
-        legs.iter_mut().for_each(|legs| legs.retain(|leg| leg.flow.ranks().contains(&seat.rank)));
+        let movers = movers.filter(|rank| config.devices[*rank].host == config.devices[config.rank].host).collect();
+        legs.iter_mut().for_each(|legs| legs.retain(|leg| leg.flow.ranks().contains(&config.rank)));
         Self { bytes: transfer.bytes, legs, movers }
     }
 
@@ -60,26 +60,26 @@ pub struct Transfers {
     imports: BTreeMap<(Rank, bool), Result<Import, Failure>>,
     access: Vec<PeerAccess>,
     rings: BTreeMap<Flow, Ring>,
-    start_line: Option<StartLine>,
+    barrier: Option<HostBarrier>,
     /// The size of the latest batch, on which the sum of dependent loads depends.
     last_iterations: u32,
 }
 
 impl Transfers {
-    pub fn open(rig: &mut Rig, works: &[Work], offer: &mut Offer) -> Result<Self, Failure> {
+    pub fn open(gpu: &mut DeviceResources, works: &[Work], offer: &mut Offer) -> Result<Self, Failure> {
         let transfers = all(works, |work| if let Work::Transfer(work) = work { Some(work.clone()) } else { None })?;
         let mut step =
-            Self { works: transfers.iter().map(|work| Planned::new(rig, work)).collect(), ..Self::default() };
+            Self { works: transfers.iter().map(|work| Planned::new(gpu, work)).collect(), ..Self::default() };
         let largest = step.works.iter().map(Planned::source_bytes).max().unwrap_or_default();
-        rig.reserve_buffers(largest)?;
-        rig.reserve_streams(step.works.iter().flat_map(|work| &work.legs).map(Vec::len).max().unwrap_or(0))?;
+        gpu.reserve_buffers(largest)?;
+        gpu.reserve_streams(step.works.iter().flat_map(|work| &work.legs).map(Vec::len).max().unwrap_or(0))?;
         for leg in step.legs() {
-            step.share(rig, leg, largest, offer)?;
+            step.share(gpu, leg, largest, offer)?;
         }
-        if step.neighbours().min() == Some(rig.seat.rank) {
+        if step.neighbours().min() == Some(gpu.config.rank) {
             let memory = SharedMemory::new(works.len(), 0)?;
-            offer.start_line = Some(memory.locator.clone());
-            step.start_line = Some(StartLine(memory));
+            offer.barrier = Some(memory.locator.clone());
+            step.barrier = Some(HostBarrier(memory));
         }
         Ok(step)
     }
@@ -94,22 +94,22 @@ impl Transfers {
     }
 
     /// Makes what a leg needs on this rank, and offers the other end what it needs from here.
-    fn share(&mut self, rig: &mut Rig, leg: Leg, bytes: Bytes, offer: &mut Offer) -> Result<(), Failure> {
-        let (sends, one_process) = (leg.flow.from.rank() == rig.seat.rank, rig.seat.one_process);
+    fn share(&mut self, gpu: &mut DeviceResources, leg: Leg, bytes: Bytes, offer: &mut Offer) -> Result<(), Failure> {
+        let (sends, one_process) = (leg.flow.from.rank() == gpu.config.rank, gpu.config.one_process);
         match leg.route {
             Route::Own => {
                 for (end, buffer) in [(leg.flow.from, &mut self.host_source), (leg.flow.to, &mut self.host_target)] {
                     if matches!(end, End::Host(_)) && buffer.is_none() {
-                        *buffer = Some(PinnedBuffer::new(&rig.device, bytes.as_usize())?);
+                        *buffer = Some(PinnedBuffer::new(&gpu.device, bytes.as_usize())?);
                     }
                 }
             }
             Route::Direct { pulled: true, .. } | Route::Loads if sends => {
-                offer.source = Some(rig.source.export(one_process));
+                offer.source = Some(gpu.source.export(one_process));
             }
-            Route::Direct { pulled: false, .. } if !sends => offer.target = Some(rig.target.export(one_process)),
+            Route::Direct { pulled: false, .. } if !sends => offer.target = Some(gpu.target.export(one_process)),
             Route::Staged if sends && !self.rings.contains_key(&leg.flow) => {
-                let ring = Ring::at_source(&rig.device, bytes)?;
+                let ring = Ring::at_source(&gpu.device, bytes)?;
                 offer.rings.push((leg.flow, ring.locator()));
                 self.rings.insert(leg.flow, ring);
             }
@@ -119,27 +119,27 @@ impl Transfers {
     }
 
     /// Peer access is asked for first, so that its absence is never taken for a failure of IPC.
-    fn import(&mut self, rig: &Rig, peer: Rank, pulled: bool, offers: &Offers) -> Result<Import, Failure> {
-        if let Some(gpu) = rig.seat.devices[peer].bus_id.filter(|gpu| *gpu != rig.device.bus_id) {
-            PeerAccess::require(&rig.device, gpu)?;
+    fn import(&mut self, gpu: &DeviceResources, peer: Rank, pulled: bool, offers: &Offers) -> Result<Import, Failure> {
+        if let Some(bus_id) = gpu.config.devices[peer].bus_id.filter(|bus_id| *bus_id != gpu.device.bus_id) {
+            PeerAccess::require(&gpu.device, bus_id)?;
             // Between processes, opening the handle enables it.
-            if rig.seat.one_process {
-                self.access.extend(PeerAccess::enable(&rig.device, gpu)?);
+            if gpu.config.one_process {
+                self.access.extend(PeerAccess::enable(&gpu.device, bus_id)?);
             }
         }
         let export =
             offers.get(&peer).and_then(|offer| if pulled { offer.source.clone() } else { offer.target.clone() });
         let export = export.ok_or_else(|| Failure::error(format!("rank {peer} shared no buffer")))?;
         let theirs = |failure: Failure| Failure { message: format!("on its peer, rank {peer}, {failure}"), ..failure };
-        Import::new(&rig.device, &export.map_err(theirs)?)
+        Import::new(&gpu.device, &export.map_err(theirs)?)
     }
 
     /// The buffer at one end of a flow that this rank moves alone.
-    fn buffer(&self, rig: &Rig, end: End, is_source: bool) -> Result<Span, Failure> {
-        let (host, slot) = if is_source { (&self.host_source, &rig.source) } else { (&self.host_target, &rig.target) };
+    fn buffer(&self, gpu: &DeviceResources, end: End, is_source: bool) -> Result<Span, Failure> {
+        let (host, slot) = if is_source { (&self.host_source, &gpu.source) } else { (&self.host_target, &gpu.target) };
         match end {
             End::Host(_) => Ok(host.as_ref().map_or(Span::EMPTY, PinnedBuffer::span)),
-            End::Device(rank) if rank == rig.seat.rank => Ok(slot.span()),
+            End::Device(rank) if rank == gpu.config.rank => Ok(slot.span()),
             End::Device(peer) => match self.imports.get(&(peer, is_source)) {
                 Some(import) => import.as_ref().map(Import::span).map_err(Failure::clone),
                 None => Err(Failure::error("the step was not connected")),
@@ -148,57 +148,57 @@ impl Transfers {
     }
 
     /// What this rank does for a leg within its host, if anything, and whether it is the one that times it.
-    fn task<'a>(&'a self, rig: &'a Rig, leg: Leg, len: usize) -> Result<Option<(Task<'a>, bool)>, Failure> {
+    fn task<'a>(&'a self, gpu: &'a DeviceResources, leg: Leg, len: usize) -> Result<Option<(Task<'a>, bool)>, Failure> {
         let Leg { flow, route, .. } = leg;
-        if !route.movers(flow).contains(&rig.seat.rank) || matches!(route, Route::Network { .. }) {
+        if !route.movers(flow).contains(&gpu.config.rank) || matches!(route, Route::Network { .. }) {
             return Ok(None);
         }
         if let Some(ring) = self.rings.get(&flow).filter(|_| route == Route::Staged) {
-            let receives = flow.to.rank() == rig.seat.rank;
-            let buffer = if receives { &rig.target } else { &rig.source }.span().first(len);
+            let receives = flow.to.rank() == gpu.config.rank;
+            let buffer = if receives { &gpu.target } else { &gpu.source }.span().first(len);
             return Ok(Some((Task::Pump(ring.pump(buffer)), receives)));
         }
         if route == Route::Loads {
-            let from = self.buffer(rig, flow.from, true)?.first(latency::RANGE.as_usize());
-            return Ok(Some((Task::Loads(Loads { total: rig.target.span(), from, kernels: rig.kernels()? }), true)));
+            let from = self.buffer(gpu, flow.from, true)?.first(latency::RANGE.as_usize());
+            return Ok(Some((Task::Loads(Loads { total: gpu.target.span(), from, kernels: gpu.kernels()? }), true)));
         }
-        let (to, from) = (self.buffer(rig, flow.to, false)?.first(len), self.buffer(rig, flow.from, true)?.first(len));
-        let kernels = matches!(route, Route::Direct { by_kernel: true, .. }).then(|| rig.kernels()).transpose()?;
+        let (to, from) = (self.buffer(gpu, flow.to, false)?.first(len), self.buffer(gpu, flow.from, true)?.first(len));
+        let kernels = matches!(route, Route::Direct { by_kernel: true, .. }).then(|| gpu.kernels()).transpose()?;
         Ok(Some((Task::Copy(PlainCopy { to, from, kernels }), true)))
     }
 
-    fn lanes<'a>(&'a self, rig: &'a Rig, group: &'a Group, index: usize) -> Result<Vec<Lane<'a>>, Failure> {
+    fn lanes<'a>(&'a self, gpu: &'a DeviceResources, group: &'a Group, index: usize) -> Result<Vec<Lane<'a>>, Failure> {
         let (legs, len) = (self.works[index].legs.clone()?, self.works[index].bytes.as_usize());
         let mut tasks = Vec::new();
         for &leg in &legs {
-            tasks.extend(self.task(rig, leg, len)?.map(|(task, times)| (task, times.then_some(leg.part))));
+            tasks.extend(self.task(gpu, leg, len)?.map(|(task, times)| (task, times.then_some(leg.part))));
         }
-        tasks.extend(exchange(rig, group, &legs, len)?);
-        Ok(tasks.into_iter().zip(&rig.streams).map(|((task, part), stream)| Lane { stream, task, part }).collect())
+        tasks.extend(exchange(gpu, group, &legs, len)?);
+        Ok(tasks.into_iter().zip(&gpu.streams).map(|((task, part), stream)| Lane { stream, task, part }).collect())
     }
 
     /// The legs of a work that end on this rank.
-    fn arrivals(&self, rig: &Rig, index: usize) -> Result<Vec<Leg>, Failure> {
+    fn arrivals(&self, gpu: &DeviceResources, index: usize) -> Result<Vec<Leg>, Failure> {
         let legs = self.works[index].legs.clone()?;
-        Ok(legs.into_iter().filter(|leg| leg.flow.to.rank() == rig.seat.rank).collect())
+        Ok(legs.into_iter().filter(|leg| leg.flow.to.rank() == gpu.config.rank).collect())
     }
 }
 
 /// This rank's messages to and from other hosts, with the flow that it times: the one that it receives.
 fn exchange<'a>(
-    rig: &Rig,
+    gpu: &DeviceResources,
     group: &'a Group,
     legs: &[Leg],
     len: usize,
 ) -> Result<Option<(Task<'a>, Option<usize>)>, Failure> {
-    let (source, target) = (rig.source.span().first(len), rig.target.span().first(len));
+    let (source, target) = (gpu.source.span().first(len), gpu.target.span().first(len));
     let (mut turns, mut part) = (vec![Vec::new(), Vec::new()], None);
     for leg in legs {
         let Route::Network { round_trip } = leg.route else { continue };
         let [from, to] = leg.flow.ranks();
-        let peer = group.member(if from == rig.seat.rank { to } else { from })?;
+        let peer = group.member(if from == gpu.config.rank { to } else { from })?;
         let mut messages = [Message::Send(source, peer), Message::Receive(target, peer)];
-        if to == rig.seat.rank {
+        if to == gpu.config.rank {
             messages.reverse();
             part = Some(leg.part);
         }
@@ -213,15 +213,15 @@ fn exchange<'a>(
 }
 
 impl Step for Transfers {
-    fn connect(&mut self, rig: &Rig, offers: &Offers) -> Result<Option<Offer>, Failure> {
+    fn connect(&mut self, gpu: &DeviceResources, offers: &Offers) -> Result<Option<Offer>, Failure> {
         for Leg { flow, route, .. } in self.legs() {
             let [from, to] = flow.ranks();
             match route {
-                Route::Direct { .. } | Route::Loads if route.movers(flow) == [rig.seat.rank] => {
-                    let pulled = to == rig.seat.rank;
+                Route::Direct { .. } | Route::Loads if route.movers(flow) == [gpu.config.rank] => {
+                    let pulled = to == gpu.config.rank;
                     let peer = if pulled { from } else { to };
                     if !self.imports.contains_key(&(peer, pulled)) {
-                        let import = self.import(rig, peer, pulled, offers);
+                        let import = self.import(gpu, peer, pulled, offers);
                         self.imports.insert((peer, pulled), import);
                     }
                 }
@@ -229,69 +229,75 @@ impl Step for Transfers {
                     let Entry::Vacant(slot) = self.rings.entry(flow) else { continue };
                     let offered = offers.get(&from).and_then(|offer| offer.rings.iter().find(|ring| ring.0 == flow));
                     let (_, locator) = offered.ok_or_else(|| Failure::error(format!("rank {from} shared no ring")))?;
-                    slot.insert(Ring::at_destination(&rig.device, locator)?);
+                    slot.insert(Ring::at_destination(&gpu.device, locator)?);
                 }
                 _ => {}
             }
         }
-        let locator = self.neighbours().min().and_then(|leader| offers.get(&leader)?.start_line.as_ref());
-        if let (None, Some(locator)) = (&self.start_line, locator) {
-            self.start_line = Some(StartLine(SharedMemory::open(locator)?));
+        let locator = self.neighbours().min().and_then(|leader| offers.get(&leader)?.barrier.as_ref());
+        if let (None, Some(locator)) = (&self.barrier, locator) {
+            self.barrier = Some(HostBarrier(SharedMemory::open(locator)?));
         }
         Ok(None)
     }
 
-    fn prepare(&mut self, rig: &mut Rig, group: &Group, index: usize) -> Result<String, Failure> {
-        self.lanes(rig, group, index)?;
+    fn prepare(&mut self, gpu: &mut DeviceResources, group: &Group, index: usize) -> Result<String, Failure> {
+        self.lanes(gpu, group, index)?;
         let (bytes, legs) = (self.works[index].source_bytes(), self.works[index].legs.clone()?);
-        let pattern = Pattern::sent_by(rig.seat.rank, bytes, rig.seat.seed);
-        if rig.source.filled < bytes {
-            patterns::fill(rig, rig.source.span(), &pattern)?;
-            rig.source.filled = bytes;
+        let pattern = Pattern::sent_by(gpu.config.rank, bytes, gpu.config.seed);
+        if gpu.source.filled < bytes {
+            patterns::fill(gpu, gpu.source.span(), &pattern)?;
+            gpu.source.filled = bytes;
         }
         if let Some(buffer) = &mut self.host_source {
             pattern.write(0, &mut buffer.bytes()[..pattern.len()]);
         }
-        let words = legs.iter().map(|leg| leg.route.in_words(rig.device.copy_call(), rig.seat.one_process));
+        let words = legs.iter().map(|leg| leg.route.in_words(gpu.device.copy_call(), gpu.config.one_process));
         Ok(words.unique().join("; "))
     }
 
-    fn time(&mut self, rig: &Rig, group: &Group, index: usize, iterations: u32) -> Result<Vec<Lap>, Failure> {
+    fn time(
+        &mut self,
+        gpu: &DeviceResources,
+        group: &Group,
+        index: usize,
+        iterations: u32,
+    ) -> Result<Vec<Timing>, Failure> {
         self.last_iterations = iterations;
-        let (mut lanes, trail) = (self.lanes(rig, group, index)?, rig.device.trail());
+        let (mut lanes, call_state) = (self.lanes(gpu, group, index)?, gpu.device.call_state());
         if lanes.is_empty() {
             return Ok(Vec::new());
         }
-        if let Some(start_line) = &self.start_line {
-            start_line.wait(index, self.works[index].movers.len(), trail)?;
+        if let Some(barrier) = &self.barrier {
+            barrier.wait(index, self.works[index].movers.len(), call_state)?;
         }
         match group.communicator() {
-            Ok(communicator) => communicator.guard(|| batch::run(&mut lanes, iterations, trail)),
-            Err(_) => batch::run(&mut lanes, iterations, trail),
+            Ok(communicator) => communicator.guard(|| batch::run(&mut lanes, iterations, call_state)),
+            Err(_) => batch::run(&mut lanes, iterations, call_state),
         }
     }
 
     /// Nothing writes to a source, so only the destinations need it.
-    fn prime(&mut self, rig: &Rig, index: usize) -> Result<(), Failure> {
+    fn prime(&mut self, gpu: &DeviceResources, index: usize) -> Result<(), Failure> {
         let len = self.works[index].bytes.as_usize();
         self.rings.values_mut().for_each(|ring| ring.poison(POISON));
-        for Leg { flow, .. } in self.arrivals(rig, index)? {
+        for Leg { flow, .. } in self.arrivals(gpu, index)? {
             match (flow.to, &mut self.host_target) {
                 (End::Host(_), Some(buffer)) => buffer.bytes()[..len].fill(POISON),
-                _ => rig.poison(rig.target.span().first(len))?,
+                _ => gpu.poison(gpu.target.span().first(len))?,
             }
         }
         Ok(())
     }
 
     /// The destination reads its own memory, so a write that only reached a cache on the way does not pass.
-    fn check(&mut self, rig: &Rig, index: usize) -> Result<(), Failure> {
-        for Leg { flow, route, .. } in self.arrivals(rig, index)? {
-            let pattern = Pattern::sent_by(flow.from.rank(), self.works[index].bytes, rig.seat.seed);
+    fn check(&mut self, gpu: &DeviceResources, index: usize) -> Result<(), Failure> {
+        for Leg { flow, route, .. } in self.arrivals(gpu, index)? {
+            let pattern = Pattern::sent_by(flow.from.rank(), self.works[index].bytes, gpu.config.seed);
             match (flow.to, &mut self.host_target) {
                 (End::Host(_), Some(buffer)) => pattern.check(0, &buffer.bytes()[..pattern.len()])?,
-                _ if route == Route::Loads => latency::check(rig, flow.from.rank(), self.last_iterations)?,
-                _ => patterns::check(rig, rig.target.span(), &pattern)?,
+                _ if route == Route::Loads => latency::check(gpu, flow.from.rank(), self.last_iterations)?,
+                _ => patterns::check(gpu, gpu.target.span(), &pattern)?,
             }
         }
         Ok(())

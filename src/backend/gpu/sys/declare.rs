@@ -12,8 +12,8 @@ macro_rules! per_vendor {
 
 /// A loaded library with an unsafe method for each function. The struct must have a method `status_name`.
 ///
-/// - `calls` return a status, and are noted on the trail.
-/// - `unmarked` return a status and leave the trail alone, so that a poll does not hide what it waits for.
+/// - `calls` return a status, and are noted in the call state.
+/// - `unmarked` return a status and leave the call state alone, so that a poll does not hide what it waits for.
 ///   Only a failure of theirs is logged, since a poll is made thousands of times.
 /// - `getters` return something else, or `None` if the library lacks them.
 macro_rules! functions {
@@ -42,20 +42,20 @@ macro_rules! functions {
     ) => {
         pub struct $library {
             pub vendor: Vendor,
-            pub trail: Trail,
+            pub call_state: CallState,
             $(pub $function: super::Function<unsafe extern "C" fn($($type),*) -> $result>,)*
         }
 
         impl $library {
             /// Passes over major versions above `newest`.
-            pub fn load(vendor: Vendor, newest: Option<u32>, trail: Trail) -> Result<Self, Failure> {
-                trail.enter("dlopen");
+            pub fn load(vendor: Vendor, newest: Option<u32>, call_state: CallState) -> Result<Self, Failure> {
+                call_state.enter("dlopen");
                 let library = super::loader::load(vendor, &$files.of(vendor), newest)?;
                 // SAFETY: each type is the vendor's own for that name, which the ABI check proves.
                 unsafe {
                     Ok(Self {
                         vendor,
-                        trail,
+                        call_state,
                         $($function: super::loader::find(library, per_vendor!($(stringify!($name)),+).of(vendor)),)*
                     })
                 }
@@ -78,7 +78,7 @@ macro_rules! functions {
             let name = self.$function.name;
             let function = self.$function.pointer.ok_or_else(|| super::CallError::absent(name))?;
             if $marked {
-                self.trail.enter(name);
+                self.call_state.enter(name);
                 log::debug!("{name}({})", itertools::join(&[$(format!("{:?}", $argument)),*] as &[String], ", "));
             }
             // SAFETY: the caller keeps the C function's contract.

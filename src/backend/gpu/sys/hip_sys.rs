@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use super::loader::Files;
 use super::{Address, Handle, PerVendor, text_at};
 use crate::backend::gpu::Vendor;
-use crate::backend::{Failure, Trail};
+use crate::backend::{CallState, Failure};
 
 const FILES: PerVendor<Files> = per_vendor!(Files::new("libamdhip64", &[7, 6]), Files::new("libcuda", &[1]));
 

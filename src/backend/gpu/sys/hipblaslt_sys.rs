@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use super::loader::Files;
 use super::{Address, Handle, PerVendor, name_among};
 use crate::backend::gpu::Vendor;
-use crate::backend::{Failure, Trail};
+use crate::backend::{CallState, Failure};
 
 const FILES: PerVendor<Files> = per_vendor!(Files::new("libhipblaslt", &[1, 0]), Files::new("libcublasLt", &[13, 12]));
 

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int};
 use super::loader::Files;
 use super::{Handle, PerVendor, text_at};
 use crate::backend::gpu::Vendor;
-use crate::backend::{Failure, Trail};
+use crate::backend::{CallState, Failure};
 
 const FILES: PerVendor<Files> = per_vendor!(Files::new("libhiprtc", &[7, 6]), Files::new("libnvrtc", &[13, 12]));
 

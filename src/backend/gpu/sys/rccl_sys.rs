@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_uint};
 use super::loader::Files;
 use super::{Address, CallError, Handle, PerVendor, name_among, text_at};
 use crate::backend::gpu::Vendor;
-use crate::backend::{Failure, Trail};
+use crate::backend::{CallState, Failure};
 
 const FILES: PerVendor<Files> = per_vendor!(
     Files { own_folder: Some("COLLBENCH_RCCL_DIR"), ..Files::new("librccl", &[1]) },

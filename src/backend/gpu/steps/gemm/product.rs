@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::choice::SolutionId;
 use crate::backend::Failure;
 use crate::backend::gpu::api::{DeviceBuffer, Problem, Solution, Span};
-use crate::backend::gpu::rig::Rig;
+use crate::backend::gpu::resources::DeviceResources;
 use crate::compute::{Matrix, Operands, rotating_sets};
 use crate::units::Bytes;
 use crate::work::GemmSpec;
@@ -36,41 +36,41 @@ pub struct Product {
 }
 
 impl Product {
-    pub fn new(rig: &Rig, spec: &GemmSpec, padding: usize, workspace: Span) -> Result<Self, Failure> {
+    pub fn new(gpu: &DeviceResources, spec: &GemmSpec, padding: usize, workspace: Span) -> Result<Self, Failure> {
         let matrices = Matrix::of(spec, padding);
-        let set_count = rotating_sets(spec, CACHE, Bytes(rig.device.free_memory()?.0 / SHARE_OF_FREE_MEMORY));
+        let set_count = rotating_sets(spec, CACHE, Bytes(gpu.device.free_memory()?.0 / SHARE_OF_FREE_MEMORY));
         let bias_len = matrices[2].rows * spec.output.size();
         let lens = std::iter::repeat_n(matrices.map(|matrix| matrix.bytes()), set_count).flatten().chain([bias_len]);
-        let (memory, spans) = carve(rig, &lens.collect_vec())?;
+        let (memory, spans) = carve(gpu, &lens.collect_vec())?;
         let (sets, bias) = (spans.as_chunks().0.to_vec(), spans[3 * set_count]);
 
-        let problem = Problem::new(&rig.blas()?, spec, matrices, bias, workspace)?;
+        let problem = Problem::new(&gpu.blas()?, spec, matrices, bias, workspace)?;
         let solutions = with_ids(problem.solutions(spec.search_ms > 0)?);
         if solutions.is_empty() {
-            return Err(Self::no_solution(rig, spec));
+            return Err(Self::no_solution(gpu, spec));
         }
-        let operands = Operands::new(spec, padding, rig.seat.seed);
+        let operands = Operands::new(spec, padding, gpu.config.seed);
         let [a, b, _] = sets[0];
         for (span, bytes) in [(a, &operands.a), (b, &operands.b), (bias, &operands.bias)] {
-            rig.upload_bytes(span, bytes)?;
+            gpu.upload_bytes(span, bytes)?;
         }
         for set in &sets[1..] {
-            rig.stream().copy(set[0], a).and_then(|()| rig.stream().copy(set[1], b))?;
+            gpu.stream().copy(set[0], a).and_then(|()| gpu.stream().copy(set[1], b))?;
         }
-        rig.stream().finish()?;
+        gpu.stream().finish()?;
         Ok(Self { operands, padding, _memory: memory, sets, turn: 0.into(), problem, solutions })
     }
 
-    pub fn no_solution(rig: &Rig, spec: &GemmSpec) -> Failure {
-        match rig.blas() {
+    pub fn no_solution(gpu: &DeviceResources, spec: &GemmSpec) -> Failure {
+        match gpu.blas() {
             Ok(blas) => Failure::unsupported(format!("{} has no solution for {spec}", blas.name())),
             Err(failure) => failure,
         }
     }
 
-    pub fn queue(&self, rig: &Rig, solution: usize) -> Result<(), Failure> {
+    pub fn queue(&self, gpu: &DeviceResources, solution: usize) -> Result<(), Failure> {
         let set = self.sets[self.turn.replace((self.turn.get() + 1) % self.sets.len())];
-        self.problem.multiply(rig.stream(), &self.solutions[solution].1, set)
+        self.problem.multiply(gpu.stream(), &self.solutions[solution].1, set)
     }
 
     pub fn solution_count(&self) -> usize {
@@ -90,14 +90,14 @@ impl Product {
     }
 
     /// The untimed first run takes the last set, so that the set which is checked comes from a timed one.
-    pub fn prime(&self, rig: &Rig) -> Result<(), Failure> {
+    pub fn prime(&self, gpu: &DeviceResources) -> Result<(), Failure> {
         self.turn.set(self.sets.len() - 1);
-        rig.poison(self.sets[0][2])
+        gpu.poison(self.sets[0][2])
     }
 
-    pub fn check(&self, rig: &Rig) -> Result<(), Failure> {
+    pub fn check(&self, gpu: &DeviceResources) -> Result<(), Failure> {
         let mut result = Vec::with_capacity(self.sets[0][2].len);
-        rig.download(self.sets[0][2], |_, piece| {
+        gpu.download(self.sets[0][2], |_, piece| {
             result.extend_from_slice(piece);
             Ok(())
         })?;
@@ -116,9 +116,9 @@ fn with_ids(solutions: Vec<Solution>) -> Vec<(SolutionId, Solution)> {
 }
 
 /// One allocation, cut into aligned spans.
-fn carve(rig: &Rig, lens: &[usize]) -> Result<(DeviceBuffer, Vec<Span>), Failure> {
+fn carve(gpu: &DeviceResources, lens: &[usize]) -> Result<(DeviceBuffer, Vec<Span>), Failure> {
     let total: usize = lens.iter().map(|len| len.next_multiple_of(ALIGNMENT)).sum();
-    let memory = DeviceBuffer::new(&rig.device, total + SLACK)?;
+    let memory = DeviceBuffer::new(&gpu.device, total + SLACK)?;
     let mut next = 0;
     let mut take = |len: &usize| {
         let span = memory.span().slice(next, *len);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::choice::{Candidate, SolutionId};
 use super::product::Product;
 use crate::backend::Failure;
-use crate::backend::gpu::rig::Rig;
+use crate::backend::gpu::resources::DeviceResources;
 use crate::compute::{nominees_per_card, search};
 use crate::record::Status;
 
@@ -37,7 +37,7 @@ pub struct Ranking {
 /// Searches every `cards`-th solution, starting with number `place`. The list is dealt in the order of the solutions'
 /// numbers, because the library's own order differs between processes.
 pub fn search_share(
-    rig: &Rig,
+    gpu: &DeviceResources,
     product: &Product,
     [place, cards]: [usize; 2],
     budget: Duration,
@@ -45,7 +45,7 @@ pub fn search_share(
     let by_number = (0..product.solution_count()).sorted_by_key(|position| product.id_of(*position));
     // The library's favourites come first, in case the budget ends.
     let own = by_number.skip(place).step_by(cards).sorted().map(|position| (product, position)).collect_vec();
-    let ranking = rank(rig, &own, budget)?;
+    let ranking = rank(gpu, &own, budget)?;
     let ids = |candidates: &[Candidate]| candidates.iter().map(|candidate| candidate.solution).collect_vec();
     let mut nominees = ids(&ranking.fastest_first);
     nominees.truncate(nominees_per_card(cards));
@@ -55,19 +55,19 @@ pub fn search_share(
 
 /// Times the finalists on each of the products, which differ in their padding.
 pub fn rank_finalists(
-    rig: &Rig,
+    gpu: &DeviceResources,
     products: &[&Product],
     finalists: &[SolutionId],
     budget: Duration,
 ) -> Result<Ranking, Failure> {
     let pairs = finalists.iter().cartesian_product(products);
     let entries = pairs.filter_map(|(solution, product)| Some((*product, product.position_of(*solution)?)));
-    rank(rig, &entries.collect_vec(), budget)
+    rank(gpu, &entries.collect_vec(), budget)
 }
 
 /// `entries` are positions in a product's list. One that the library refuses drops out, and a failure on the device
 /// ends it all.
-fn rank(rig: &Rig, entries: &[(&Product, usize)], budget: Duration) -> Result<Ranking, Failure> {
+fn rank(gpu: &DeviceResources, entries: &[(&Product, usize)], budget: Duration) -> Result<Ranking, Failure> {
     let candidate = |entry: usize| Candidate {
         solution: entries[entry].0.id_of(entries[entry].1),
         padding: entries[entry].0.padding,
@@ -75,8 +75,8 @@ fn rank(rig: &Rig, entries: &[(&Product, usize)], budget: Duration) -> Result<Ra
     let (mut refusals, mut times) = (Vec::new(), vec![None; entries.len()]);
     let winner = search(entries.len(), budget, |entry, iterations| {
         let ((product, position), mut refusal) = (entries[entry], None);
-        let queue = || product.queue(rig, position).inspect_err(|failure| refusal = Some(failure.clone()));
-        let seconds = rig.stream().time(iterations, queue);
+        let queue = || product.queue(gpu, position).inspect_err(|failure| refusal = Some(failure.clone()));
+        let seconds = gpu.stream().time(iterations, queue);
         times[entry] = match refusal {
             Some(failure) => {
                 refusals.push((entry, failure));

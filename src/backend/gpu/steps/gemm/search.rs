@@ -15,7 +15,7 @@ use super::product::Product;
 use super::ranking::{Share, rank_finalists, search_share};
 use crate::backend::Failure;
 use crate::backend::gpu::api::Span;
-use crate::backend::gpu::rig::Rig;
+use crate::backend::gpu::resources::DeviceResources;
 use crate::compute::SHARE_OF_BUDGET_FOR_THE_LIST;
 use crate::record::{Measurement, Status};
 use crate::units::{Rank, counted};
@@ -59,9 +59,14 @@ pub struct Search {
 
 impl Search {
     /// With `settled`, the outcome of an earlier search, there is nothing left to do.
-    pub fn start(rig: &Rig, spec: &GemmSpec, workspace: Span, settled: Option<Choice>) -> Result<Self, Failure> {
+    pub fn start(
+        gpu: &DeviceResources,
+        spec: &GemmSpec,
+        workspace: Span,
+        settled: Option<Choice>,
+    ) -> Result<Self, Failure> {
         let padding = settled.as_ref().map_or(0, |choice| choice.candidate.padding);
-        let product = Product::new(rig, spec, padding, workspace)?;
+        let product = Product::new(gpu, spec, padding, workspace)?;
         let stage = match settled {
             Some(choice) => Stage::Chosen(choice),
             None if spec.search_ms == 0 => {
@@ -78,33 +83,33 @@ impl Search {
     }
 
     /// Takes the next stage. `cards` has the stages of all the cards that are still searching, this one included.
-    pub fn advance(&mut self, rig: &Rig, cards: &[(Rank, &Stage)]) -> Result<(), Failure> {
+    pub fn advance(&mut self, gpu: &DeviceResources, cards: &[(Rank, &Stage)]) -> Result<(), Failure> {
         let furthest = cards.iter().map(|(_, stage)| *stage).max_by_key(|stage| stage.number());
         self.stage = match furthest.unwrap_or(&Stage::Listed) {
-            Stage::Listed => self.nominate(rig, cards)?,
-            Stage::Nominated(_) => self.judge(rig, cards)?,
-            Stage::Ranked(shortlist) => self.check(rig, shortlist, 0)?,
+            Stage::Listed => self.nominate(gpu, cards)?,
+            Stage::Nominated(_) => self.judge(gpu, cards)?,
+            Stage::Ranked(shortlist) => self.check(gpu, shortlist, 0)?,
             Stage::Checked { shortlist, place, is_right: true } => self.accept(shortlist, *place)?,
-            Stage::Checked { shortlist, place, is_right: false } => self.check(rig, shortlist, place + 1)?,
+            Stage::Checked { shortlist, place, is_right: false } => self.check(gpu, shortlist, place + 1)?,
             Stage::Chosen(choice) => {
-                self.load(rig, choice.candidate)?;
+                self.load(gpu, choice.candidate)?;
                 Stage::Chosen(choice.clone())
             }
         };
         Ok(())
     }
 
-    fn nominate(&mut self, rig: &Rig, cards: &[(Rank, &Stage)]) -> Result<Stage, Failure> {
-        let place = cards.iter().position(|(rank, _)| *rank == rig.seat.rank).unwrap_or(0);
+    fn nominate(&mut self, gpu: &DeviceResources, cards: &[(Rank, &Stage)]) -> Result<Stage, Failure> {
+        let place = cards.iter().position(|(rank, _)| *rank == gpu.config.rank).unwrap_or(0);
         let budget = self.spec.search_budget().mul_f64(SHARE_OF_BUDGET_FOR_THE_LIST);
         let share;
-        (share, self.trouble) = search_share(rig, &self.product, [place, cards.len().max(1)], budget)?;
+        (share, self.trouble) = search_share(gpu, &self.product, [place, cards.len().max(1)], budget)?;
         log::info!("{}: tried {} of {} solutions", self.spec, share.tried, self.product.solution_count());
         Ok(Stage::Nominated(share))
     }
 
     /// The card with the fastest nominee times the finalists, and the others wait.
-    fn judge(&mut self, rig: &Rig, cards: &[(Rank, &Stage)]) -> Result<Stage, Failure> {
+    fn judge(&mut self, gpu: &DeviceResources, cards: &[(Rank, &Stage)]) -> Result<Stage, Failure> {
         let mut shares = Vec::new();
         for (rank, stage) in cards {
             if let Stage::Nominated(share) = stage {
@@ -113,14 +118,14 @@ impl Search {
         }
         let seconds = |share: &Share| share.seconds.unwrap_or(f64::INFINITY);
         shares.sort_by(|(_, a), (_, b)| seconds(a).total_cmp(&seconds(b)));
-        if shares.first().is_some_and(|(judge, _)| *judge != rig.seat.rank) {
+        if shares.first().is_some_and(|(judge, _)| *judge != gpu.config.rank) {
             return Ok(self.stage.clone());
         }
         let nominees = shares.iter().flat_map(|(_, share)| &share.nominees);
         let finalists = nominees.chain(shares.iter().flat_map(|(_, share)| &share.refused)).copied().collect_vec();
 
         let mut remarks = Vec::new();
-        let padded = match self.padded_product(rig) {
+        let padded = match self.padded_product(gpu) {
             Ok(product) => Some(product),
             Err(failure) if failure.status == Status::Timeout => return Err(failure),
             Err(failure) => {
@@ -130,9 +135,9 @@ impl Search {
         };
         let products = std::iter::once(&self.product).chain(&padded).collect_vec();
         let budget = self.spec.search_budget().mul_f64(1.0 - SHARE_OF_BUDGET_FOR_THE_LIST);
-        let ranking = rank_finalists(rig, &products, &finalists, budget)?;
+        let ranking = rank_finalists(gpu, &products, &finalists, budget)?;
         if ranking.fastest_first.is_empty() {
-            return Err(ranking.refusal.or(self.trouble.take()).unwrap_or(Product::no_solution(rig, &self.spec)));
+            return Err(ranking.refusal.or(self.trouble.take()).unwrap_or(Product::no_solution(gpu, &self.spec)));
         }
 
         let (tried, listed) =
@@ -149,26 +154,26 @@ impl Search {
         Ok(Stage::Ranked(Shortlist { candidates: ranking.fastest_first.into_iter().take(MAX_CHECKED).collect(), how }))
     }
 
-    fn padded_product(&self, rig: &Rig) -> Result<Product, Failure> {
-        if self.spec.memory_needed().0 >= rig.device.free_memory()?.0 / 2 {
+    fn padded_product(&self, gpu: &DeviceResources) -> Result<Product, Failure> {
+        if self.spec.memory_needed().0 >= gpu.device.free_memory()?.0 / 2 {
             return Err(Failure::unsupported("too little memory is free"));
         }
-        Product::new(rig, &self.spec, PADDINGS[1], self.workspace)
+        Product::new(gpu, &self.spec, PADDINGS[1], self.workspace)
     }
 
-    fn check(&mut self, rig: &Rig, shortlist: &Shortlist, place: usize) -> Result<Stage, Failure> {
+    fn check(&mut self, gpu: &DeviceResources, shortlist: &Shortlist, place: usize) -> Result<Stage, Failure> {
         let Some(&candidate) = shortlist.candidates.get(place) else {
             return Err(Failure::wrong_data(format!(
                 "{} (every {} solution that was checked is wrong: {})",
                 self.trouble.take().map(|failure| failure.message).unwrap_or_default(),
-                rig.blas()?.name(),
+                gpu.blas()?.name(),
                 numbers(&shortlist.candidates)
             )));
         };
-        let position = self.load(rig, candidate)?;
-        self.product.prime(rig)?;
-        rig.stream().time(1, || self.product.queue(rig, position))?;
-        self.trouble = match self.product.check(rig) {
+        let position = self.load(gpu, candidate)?;
+        self.product.prime(gpu)?;
+        gpu.stream().time(1, || self.product.queue(gpu, position))?;
+        self.trouble = match self.product.check(gpu) {
             Err(failure) if failure.status != Status::WrongData => return Err(failure),
             result => result.err(),
         };
@@ -190,9 +195,9 @@ impl Search {
     }
 
     /// Changes to the candidate's padding, and returns its solution's position in the product's list.
-    fn load(&mut self, rig: &Rig, candidate: Candidate) -> Result<usize, Failure> {
+    fn load(&mut self, gpu: &DeviceResources, candidate: Candidate) -> Result<usize, Failure> {
         if self.product.padding != candidate.padding {
-            self.product = Product::new(rig, &self.spec, candidate.padding, self.workspace)?;
+            self.product = Product::new(gpu, &self.spec, candidate.padding, self.workspace)?;
         }
         self.position_of(candidate)
     }

@@ -77,7 +77,7 @@ impl InFlight {
     }
 }
 
-pub struct Ledger {
+pub struct RunState {
     record: Record,
     pub(super) settings: Settings,
     by_key: HashMap<String, usize>,
@@ -89,7 +89,7 @@ pub struct Ledger {
     ends_in_incident: bool,
 }
 
-impl Ledger {
+impl RunState {
     pub(super) fn new(record: Record, settings: Settings) -> Self {
         Self {
             record: Record { journal_entries: 1, ..record },

@@ -8,12 +8,12 @@ use crate::folder::{Entry, Journal};
 use crate::units::Rank;
 
 #[derive(Clone)]
-pub struct Casebook {
+pub struct SharedJournal {
     journal: Arc<Mutex<Journal>>,
     neighbours: Arc<OnceLock<Vec<(Rank, u32)>>>,
 }
 
-impl Casebook {
+impl SharedJournal {
     pub fn new(journal: Journal) -> Self {
         Self { journal: Arc::new(Mutex::new(journal)), neighbours: Arc::default() }
     }

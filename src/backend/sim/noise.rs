@@ -12,7 +12,7 @@ const SPIKE_CHANCE: f64 = 0.02;
 const COLD_CELL: f64 = 1.2;
 const COLD_SAMPLE: f64 = 5.0;
 
-pub struct Weather {
+pub struct NoiseModel {
     rng: Rng,
     noise: f64,
     drift: f64,
@@ -20,7 +20,7 @@ pub struct Weather {
     has_copied: bool,
 }
 
-impl Weather {
+impl NoiseModel {
     pub fn new(faults: &[Fault], seed: u64) -> Self {
         let (mut noise, mut drift) = (USUAL_NOISE, USUAL_DRIFT);
         for fault in faults {
@@ -35,7 +35,7 @@ impl Weather {
 
     /// A factor on all the samples of one pass over a case, which more samples cannot average away. Its logarithm
     /// has the standard deviation `noise`, with a long tail towards slow.
-    pub fn luck_of_pass(&mut self, is_copy: bool) -> f64 {
+    pub fn factor_of_pass(&mut self, is_copy: bool) -> f64 {
         let is_cold = is_copy && !std::mem::replace(&mut self.has_copied, true) && self.noise > 0.0;
         let normal = (2.0 * self.exponential()).sqrt() * (std::f64::consts::TAU * self.rng.f64()).cos();
         let skewed = 0.8 * normal + 0.6 * (self.exponential() - 1.0);

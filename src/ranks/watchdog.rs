@@ -26,14 +26,14 @@ pub enum Alarm {
 #[derive(Clone, Default)]
 pub struct Watchdog {
     deadline: Arc<Mutex<Option<Instant>>>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Watchdog {
     /// Calls `rescue` on a missed deadline or a signal, and then ends the job with the exit code that it returns.
-    /// A panic in any thread ends the job too. `patience` is the time allowed for MPI to start or finish.
+    /// A panic in any thread ends the job too. `timeout` is the time allowed for MPI to start or finish.
     pub fn start(
-        patience: Duration,
+        timeout: Duration,
         on_panic: impl Fn(&str) + Send + Sync + 'static,
         rescue: impl Fn(Alarm) -> u8 + Send + Sync + 'static,
     ) -> Result<Self> {
@@ -57,7 +57,7 @@ impl Watchdog {
             }
         });
 
-        let watchdog = Self { deadline: Arc::default(), patience };
+        let watchdog = Self { deadline: Arc::default(), timeout };
         let watched = watchdog.clone();
         std::thread::spawn(move || {
             while watched.deadline().is_none_or(|deadline| Instant::now() < deadline) {
@@ -72,8 +72,8 @@ impl Watchdog {
         self.deadline.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn patience(&self) -> Duration {
-        self.patience
+    pub fn timeout(&self) -> Duration {
+        self.timeout
     }
 
     pub fn arm(&self, deadline: Instant) {

@@ -10,7 +10,7 @@ use super::{checklist, compute, junit, prometheus, report, soak, sweep, telemetr
 use crate::record::Record;
 use crate::topology::{Graph, to_yaml};
 
-pub struct Exhibit<'a> {
+pub struct ReportModel<'a> {
     pub(super) record: &'a Record,
     pub(super) graph: Graph,
     pub(super) matrices: Vec<Matrix<'a>>,
@@ -19,7 +19,7 @@ pub struct Exhibit<'a> {
     pub(super) tables: Vec<Table>,
 }
 
-impl<'a> Exhibit<'a> {
+impl<'a> ReportModel<'a> {
     pub fn of(record: &'a Record) -> Self {
         let (graph, listings) = (record.graph(), Listing::all(record));
         let tables = itertools::chain!(

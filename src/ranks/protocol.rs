@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::gpu::{ProtocolFacts, Vendor, VisibleGpu};
-use crate::backend::{AfterStep, Call, Failure, Identity, Lap, Seat, Token};
+use crate::backend::{AfterStep, Call, Failure, Identity, RankConfig, Timing, Token};
 use crate::record::Finding;
 use crate::record::telemetry::Batch;
 use crate::telemetry::Assignment;
@@ -15,7 +15,7 @@ use crate::work::{Fault, Work};
 
 /// From `UniqueId` to `Release`, these are the methods of [`crate::backend::Backend`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum Request {
     Greet,
     /// For one rank of each host: read its topology, from `source` if given, and check its platform.
     Inspect {
@@ -30,7 +30,7 @@ pub enum Order {
     /// Without a vendor, the host backend.
     Start {
         vendor: Option<Vendor>,
-        seat: Seat,
+        config: RankConfig,
         faults: Vec<Fault>,
     },
     UniqueId(Vec<Rank>),
@@ -55,29 +55,29 @@ pub enum Order {
     Stop,
 }
 
-impl Order {
-    /// Whether it starts a GPU runtime. From then on, all of the rank's orders go to its worker.
+impl Request {
+    /// Whether it starts a GPU runtime. From then on, all of the rank's requests go to its worker.
     pub const fn needs_driver(&self) -> bool {
         matches!(self, Self::Probe(_) | Self::Start { vendor: Some(_), .. })
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, strum::EnumTryAs)]
-pub enum Answer {
+pub enum Response {
     Done,
-    Greeting(Greeting),
+    ProcessInfo(ProcessInfo),
     Inspection(Box<Inspection>),
     Gpus(Vec<VisibleGpu>),
     Protocol(ProtocolFacts),
     Identity(Box<Identity>),
     Token(Token),
     Method(String),
-    Laps(Vec<Lap>),
+    Timings(Vec<Timing>),
     Report(Report),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Greeting {
+pub struct ProcessInfo {
     pub host: String,
     pub pid: u32,
     /// Containers with different host names may share one kernel, and so its cores and memory.
@@ -103,10 +103,10 @@ pub struct Report {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reply {
-    pub result: Result<Answer, Failure>,
+    pub result: Result<Response, Failure>,
     /// Set with a timeout: where the rank was.
     pub stuck_in: Option<Call>,
-    /// How long the order took a simulated rank.
+    /// How long the request took a simulated rank.
     pub virtual_seconds: f64,
 }
 

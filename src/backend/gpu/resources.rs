@@ -3,8 +3,8 @@
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use super::api::{Blas, Collectives, Device, DeviceBuffer, Export, Module, Patience, PinnedBuffer, Span, Stream, WORD};
-use crate::backend::{Failure, Seat};
+use super::api::{Backoff, Blas, Collectives, Device, DeviceBuffer, Export, Module, PinnedBuffer, Span, Stream, WORD};
+use crate::backend::{Failure, RankConfig};
 use crate::compute::POISON;
 use crate::units::Bytes;
 
@@ -50,9 +50,9 @@ impl Slot {
     }
 }
 
-pub struct Rig {
+pub struct DeviceResources {
     pub device: Rc<Device>,
-    pub seat: Seat,
+    pub config: RankConfig,
     pub source: Slot,
     pub target: Slot,
     /// At least one.
@@ -64,9 +64,9 @@ pub struct Rig {
     blas: OnceCell<Result<Rc<Blas>, Failure>>,
 }
 
-impl Rig {
+impl DeviceResources {
     /// Compiles the kernels here, where every rank does so at the same time.
-    pub fn new(device: Rc<Device>, seat: Seat) -> Result<Self, Failure> {
+    pub fn new(device: Rc<Device>, config: RankConfig) -> Result<Self, Failure> {
         let kernels = Module::load(&device).map(Rc::new);
         if let Err(failure) = &kernels {
             log::info!("no kernels, so the host fills and checks the buffers: {failure}");
@@ -81,7 +81,7 @@ impl Rig {
             collectives: OnceCell::new(),
             blas: OnceCell::new(),
             device,
-            seat,
+            config,
         })
     }
 
@@ -125,7 +125,7 @@ impl Rig {
 
     /// Sees every stream's work to its end, even if one of them fails.
     pub fn drain(&self) -> Result<(), Failure> {
-        let waits = self.streams.iter().map(|stream| Patience::until(|| stream.is_idle()));
+        let waits = self.streams.iter().map(|stream| Backoff::until(|| stream.is_idle()));
         waits.collect::<Vec<_>>().into_iter().collect()
     }
 

@@ -22,11 +22,11 @@ struct State {
     cancelled: bool,
 }
 
-/// Clones share one trail.
+/// Clones share one state.
 #[derive(Clone, Debug, Default)]
-pub struct Trail(Arc<Mutex<State>>);
+pub struct CallState(Arc<Mutex<State>>);
 
-impl Trail {
+impl CallState {
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -2,18 +2,18 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use crate::backend::gpu::api::{Patience, SharedMemory};
-use crate::backend::{Failure, Trail};
+use crate::backend::gpu::api::{Backoff, SharedMemory};
+use crate::backend::{CallState, Failure};
 
 /// Has a counter of arrivals for each of a step's works.
-pub struct StartLine(pub SharedMemory);
+pub struct HostBarrier(pub SharedMemory);
 
-impl StartLine {
+impl HostBarrier {
     /// Returns once `ranks` ranks, this one included, have arrived for work `index`.
-    pub fn wait(&self, index: usize, ranks: usize, trail: &Trail) -> Result<(), Failure> {
+    pub fn wait(&self, index: usize, ranks: usize, call_state: &CallState) -> Result<(), Failure> {
         let arrivals = &self.0.counters()[index];
         let everyone = (arrivals.fetch_add(1, AcqRel) + 1).next_multiple_of(ranks as u64);
-        trail.await_peers("the wait for the other ranks to start");
-        Patience::until(|| Ok(arrivals.load(Acquire) >= everyone || trail.keep_waiting().map(|()| false)?))
+        call_state.await_peers("the wait for the other ranks to start");
+        Backoff::until(|| Ok(arrivals.load(Acquire) >= everyone || call_state.keep_waiting().map(|()| false)?))
     }
 }

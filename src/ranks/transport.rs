@@ -5,21 +5,21 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Order, Reply};
+use super::{Reply, Request};
 use crate::units::Rank;
 
 #[derive(Serialize, Deserialize)]
 pub enum Message {
-    Order { order: Order, time_left: Duration },
+    Request { request: Request, time_left: Duration },
     Cancel,
     Heartbeat,
-    Brief(Briefing),
+    Brief(JobInfo),
     Leave,
 }
 
 /// What a rank needs to know in case rank 0 falls silent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Briefing {
+pub struct JobInfo {
     pub timeout: Duration,
     /// Given to one rank on rank 0's host, which then records the hang.
     pub run_folder: Option<PathBuf>,
@@ -27,7 +27,7 @@ pub struct Briefing {
     pub neighbours: Vec<(Rank, u32)>,
 }
 
-pub trait Wire {
+pub trait Transport {
     fn size(&self) -> usize;
     /// Never blocks, even if the rank has stopped.
     fn tell(&mut self, rank: Rank, message: &Message);
@@ -38,12 +38,12 @@ pub trait Wire {
 }
 
 /// Sleeps grow with the time already waited, which bounds both the wake-ups and the delay that they add.
-pub fn nap(waiting_since: Instant, longest: Duration) -> Duration {
+pub fn poll_interval(waiting_since: Instant, longest: Duration) -> Duration {
     (waiting_since.elapsed() / 4).clamp(Duration::from_micros(20), longest)
 }
 
 #[cfg(not(feature = "mpi"))]
-pub fn connect(launcher: &super::Launcher) -> anyhow::Result<Box<dyn Wire>> {
+pub fn connect(launcher: &super::Launcher) -> anyhow::Result<Box<dyn Transport>> {
     anyhow::bail!(
         "{} ranks were started, but this collbench was built without MPI; run it without a launcher, or build it \
          with the `mpi` feature",
