@@ -7,7 +7,6 @@ Exits 1 if a ratio misses its target. Give it a release build on an idle machine
 from __future__ import annotations
 
 import argparse
-import csv
 import ctypes
 import json
 import os
@@ -19,8 +18,9 @@ import tempfile
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from turns import Match, output, results
+from turns import FINISHED, Match, imported, output, results
 
 LARGE = 4 << 20
 GPU_LARGE = 256 << 20
@@ -28,9 +28,8 @@ TWO_RANKS = ["mpirun", "-n", "2"]
 PR_SET_THP_DISABLE = 41
 
 
-def median_value(suite: str, *command: object) -> float:
-    # A verdict of `fail` is exit 1, and its figures still count.
-    measurements = results(*command, allowed=(0, 1))["measurements"]
+def median_value(suite: str, record: dict[str, Any]) -> float:
+    measurements = record["measurements"]
     return float(statistics.median(each["value"] for each in measurements if each["suite"] == suite and each["value"]))
 
 
@@ -48,7 +47,7 @@ def netpipe(program: str) -> float:
 
 def host_matches(binary: Path) -> list[Match]:
     def ours(suite: str) -> Callable[[], float]:
-        return lambda: median_value(suite, *TWO_RANKS, binary, suite, "--backend", "host")
+        return lambda: median_value(suite, results(*TWO_RANKS, binary, suite, "--backend", "host", allowed=FINISHED))
 
     def osu(program: str, size: int, *options: object) -> float:
         return cell(output(*TWO_RANKS, program, *options), size, 1)
@@ -74,55 +73,42 @@ def host_matches(binary: Path) -> list[Match]:
 
 
 def gpu_matches(binary: Path, gpus: int) -> list[Match]:
+    """The comparisons that need several GPUs. gpu.py has those for one."""
+
     def ours(suite: str, *arguments: object) -> Callable[[], float]:
-        return lambda: median_value(suite, binary, *arguments)
+        return lambda: median_value(suite, results(binary, *arguments, allowed=FINISHED))
 
-    def imported(suite: str, *command: object) -> Callable[[], float]:
-        def measure() -> float:
-            with tempfile.NamedTemporaryFile("w") as log:
-                log.write(output(*command))
-                log.flush()
-                return median_value(suite, binary, "import", log.name)
+    def theirs(suite: str, *command: object) -> Callable[[], float]:
+        return lambda: median_value(suite, imported(binary, *command))
 
-        return measure
-
-    def pytorch() -> float:
-        with tempfile.TemporaryDirectory() as folder:
-            script, table = Path(__file__).parents[1] / "jobs/torch_gemm.py", Path(folder, "torch.csv")
-            output(sys.executable, script, *gemm, "--out", table)
-            return max(float(row["tflops"]) for row in csv.DictReader(table.read_text().splitlines()))
-
-    sizes, gemm = ["-b", GPU_LARGE, "-e", GPU_LARGE], ["--dtype", "bf16", "--shape", "4096x4096x4096"]
+    sizes = ["-b", GPU_LARGE, "-e", GPU_LARGE]
     on_path = {
         "all_reduce_perf": Match(
             "all-reduce, 256 MiB, nccl-tests",
             "GB/s",
             ours("sweep", "sweep", "all_reduce", *sizes),
-            imported("sweep", "all_reduce_perf", *sizes, "-g", gpus),
+            theirs("sweep", "all_reduce_perf", *sizes, "-g", gpus),
         ),
         "nvbandwidth": Match(
             "p2p, 256 MiB, nvbandwidth",
             "GB/s",
             ours("p2p", "p2p"),
-            imported("p2p", "nvbandwidth", "-b", GPU_LARGE >> 20, "-t", "device_to_device_memcpy_write_ce"),
+            theirs("p2p", "nvbandwidth", "-b", GPU_LARGE >> 20, "-t", "device_to_device_memcpy_write_ce"),
         ),
         "TransferBench": Match(
             "p2p-kernel, 256 MiB, TransferBench",
             "GB/s",
             ours("p2p-kernel", "p2p-kernel"),
-            imported("p2p", "TransferBench", "p2p", GPU_LARGE),
+            theirs("p2p", "TransferBench", "p2p", GPU_LARGE),
         ),
     }
-    matches = [match for program, match in on_path.items() if gpus > 1 and is_found(program)]
-    if find_spec("torch"):
-        matches.append(Match("gemm, BF16 4096, PyTorch", "TFLOP/s", ours("gemm", "gemm", "-g", 1, *gemm), pytorch))
-    return matches
+    return [match for program, match in on_path.items() if gpus > 1 and is_found(program)]
 
 
 def is_found(program: str) -> bool:
     found = shutil.which(program) is not None
     if not found:
-        print(f"not on PATH: {program}")
+        print(f"not compared: {program} is not on PATH")
     return found
 
 

@@ -9,18 +9,24 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-LEAST_RATE_RATIO = 0.95
-MOST_TIME_RATIO = 1.1
+MIN_RATE_RATIO = 0.95
+MAX_TIME_RATIO = 1.1
+# The exit codes of a run that has its figures. A verdict of `fail` is 1.
+FINISHED = (0, 1)
 
 
 @dataclass
 class Match:
+    """Two ways to measure one figure: collbench's and a peer's."""
+
     name: str
     unit: str
     ours: Callable[[], float]
     theirs: Callable[[], float]
+    min_rate_ratio: float = MIN_RATE_RATIO
 
     def play(self, rounds: int) -> bool:
         """Prints the median ratio, and tells whether it meets the target."""
@@ -33,10 +39,10 @@ class Match:
                 theirs.append(self.theirs())
         ratios = [a / b for a, b in zip(own, theirs, strict=True)]
         ratio = statistics.median(ratios)
-        met = ratio <= MOST_TIME_RATIO if self.unit == "us" else ratio >= LEAST_RATE_RATIO
+        met = ratio <= MAX_TIME_RATIO if self.unit == "us" else ratio >= self.min_rate_ratio
         print(
-            f"{self.name:36} {statistics.median(own):7.3g} against {statistics.median(theirs):7.3g} {self.unit:7} "
-            f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f}){'' if met else '  MISSED'}",
+            f"{self.name:36} {statistics.median(own):7.4g} against {statistics.median(theirs):7.4g} {self.unit:7} "
+            f"{ratio:.3f}x ({min(ratios):.2f} to {max(ratios):.2f}){'' if met else '  MISSED'}",
             flush=True,
         )
         return met
@@ -53,3 +59,11 @@ def results(*command: object, allowed: tuple[int, ...] = (0,)) -> dict[str, Any]
     """The record that a collbench command writes."""
     with tempfile.TemporaryDirectory() as folder:
         return dict(json.loads(output(*command, "--json", "--out", f"{folder}/run", allowed=allowed)))
+
+
+def imported(binary: Path, *command: object) -> dict[str, Any]:
+    """The record that collbench makes of a peer's output."""
+    with tempfile.NamedTemporaryFile("w") as log:
+        log.write(output(*command))
+        log.flush()
+        return results(binary, "import", log.name, allowed=FINISHED)

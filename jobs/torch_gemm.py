@@ -39,7 +39,7 @@ SAMPLES = 7
 SAMPLE_SECONDS = 0.03
 # Operands rotate through this many bytes, so that a card's last-level cache cannot hold them.
 GPU_ROTATION = 256 << 20
-MOST_SETS = 32
+MAX_SETS = 32
 # One row in so many is compared with FP64, within this share of the largest value.
 CHECKED_EVERY = 64
 TOLERANCE = 0.02
@@ -105,7 +105,7 @@ def seconds_per_gemm(gemm: Gemm, device: torch.device) -> float:
     multiply, first = multiplier(gemm, device), operands(gemm, device)
     check(*first, multiply(*first))
     rotation = GPU_ROTATION if device.type == "cuda" else 0
-    more = min(rotation // sum(matrix.nbytes for matrix in first), MOST_SETS)
+    more = min(rotation // sum(matrix.nbytes for matrix in first), MAX_SETS)
     sets = itertools.cycle([first, *(operands(gemm, device) for _ in range(more))])
 
     def sample(iterations: int) -> float:
