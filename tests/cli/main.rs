@@ -10,7 +10,6 @@ mod gpu_checks;
 mod gpu_cuda;
 mod gpu_faults;
 mod gpu_gemm;
-mod gpu_hardware;
 mod gpu_libraries;
 mod gpu_rocm_7_2;
 mod import;

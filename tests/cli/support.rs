@@ -18,6 +18,27 @@ pub static CAN_MAKE_NAMESPACES: LazyLock<bool> = LazyLock::new(|| {
     probe.is_ok_and(|status| status.success())
 });
 
+/// Open MPI's settings for tests. Its traffic stays on loopback even without a namespace.
+const MPI_VARIABLES: [&str; 4] = [
+    "OMPI_ALLOW_RUN_AS_ROOT=1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+    "OMPI_MCA_oob_tcp_if_include=lo",
+    "OMPI_MCA_btl_tcp_if_include=lo",
+];
+
+/// The start of a command line that runs what follows it on so many ranks, each through the shell script `wrapper`.
+pub fn mpirun_words(ranks: usize, wrapper: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    if *CAN_MAKE_NAMESPACES {
+        words.extend(["unshare", "-n", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"]);
+    }
+    let ranks = ranks.to_string();
+    words.push("env");
+    words.extend(MPI_VARIABLES);
+    words.extend(["mpirun", "--oversubscribe", "-n", &ranks, "sh", "-c", wrapper, "sh"]);
+    words.into_iter().map(str::to_owned).collect()
+}
+
 /// An empty working directory.
 pub struct Scratch(TempDir);
 
@@ -82,14 +103,9 @@ impl Scratch {
 
     /// Each rank starts in the shell script `wrapper`, which gets the command as its arguments.
     pub fn mpirun_through(&self, ranks: usize, wrapper: &str, arguments: &str) -> Command {
-        let mut command = Command::new(if *CAN_MAKE_NAMESPACES { "unshare" } else { "env" });
-        if *CAN_MAKE_NAMESPACES {
-            command.args(["-n", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"]);
-        }
-        command
-            .args(["mpirun", "--oversubscribe", "-n", &ranks.to_string(), "sh", "-c", wrapper, "sh", BINARY])
-            .args(arguments.split_whitespace());
-        command.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
+        let launcher = mpirun_words(ranks, wrapper);
+        let mut command = Command::new(&launcher[0]);
+        command.args(&launcher[1..]).arg(BINARY).args(arguments.split_whitespace());
         // Open MPI's session folders collide when several mpiruns start at once.
         command.env("TMPDIR", self.0.path()).current_dir(self.0.path()).stdin(Stdio::null());
         command
