@@ -3,7 +3,7 @@ TARGET_DIR ?= $(or $(CARGO_TARGET_DIR),target)
 BINARY := $(TARGET_DIR)/release/collbench
 PREFIX ?= /usr/local
 
-.PHONY: build run test test-gpu check-abi lint bench plots schemas install
+.PHONY: build run test test-gpu gpu-kit check-abi lint bench bench-gpu plots schemas install
 
 build:
 	scripts/install-packages.sh
@@ -16,9 +16,15 @@ test:
 	scripts/install-packages.sh iproute2 procps
 	cargo test --locked
 
-# On a machine with one GPU or more.
-test-gpu:
-	cargo test --release --locked --test cli gpu_hardware -- --ignored --nocapture --test-threads 1
+# On a machine with one GPU or more. ARGS takes the options of scripts/run-gpu-tests.sh.
+test-gpu: build
+	tests=$$(scripts/build-gpu-tests.sh --release) && scripts/run-gpu-tests.sh $(BINARY) "$$tests" --no-benchmarks $(ARGS)
+
+# Packs the GPU tests and benchmarks for a machine that has no Rust, MPI or network.
+gpu-kit: build
+	scripts/install-packages.sh patchelf jq
+	tests=$$(scripts/build-gpu-tests.sh --release) && \
+	scripts/gpu-kit/build.sh $(BINARY) "$$tests" dist/collbench-gpu-kit.tar.gz
 
 # Downloads the vendors' packages; needs no GPU.
 check-abi:
@@ -36,6 +42,10 @@ bench: build
 	for script in peers host_compute budgets; do python3 benches/$$script.py $(BINARY) || status=1; done; \
 	cargo bench --locked --bench diagnosis || status=1; \
 	exit $$status
+
+# On a machine with a GPU, PyTorch and nvbandwidth.
+bench-gpu: build
+	python3 benches/gpu.py $(BINARY) $(ARGS)
 
 plots: build
 	scripts/draw-plots.sh $(BINARY)

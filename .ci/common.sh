@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What .ci/slurm and .ci/mpich share. Sourced from the repository's root.
+# What .ci/slurm, .ci/mpich and .ci/gpu-kit share. Sourced from the repository's root.
 
 # shellcheck disable=SC2034 # used by the scripts that source this one
 repository=$PWD
