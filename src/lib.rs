@@ -19,6 +19,7 @@ mod platform;
 mod ranks;
 pub mod record;
 mod render;
+mod retry;
 pub mod run;
 mod stats;
 mod telemetry;

@@ -1,5 +1,9 @@
 //! What Linux says about this process and its neighbours.
 
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+
 use crate::units::Bytes;
 
 /// The CPUs on which this thread may run.
@@ -35,6 +39,38 @@ pub fn allow_all_open_files() {
 pub fn environment() -> impl Iterator<Item = (String, String)> {
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     std::env::vars_os().map(move |(name, value)| (lossy(name), lossy(value)))
+}
+
+/// A file in memory that has no name, so nothing is left behind after a SIGKILL, and the path by which other processes
+/// can open it for as long as this one keeps it.
+pub fn anonymous_file(len: usize) -> io::Result<(File, String)> {
+    // SAFETY: the name is a C string, and a descriptor that is not -1 is new and ours.
+    let file = unsafe {
+        match libc::memfd_create(c"collbench".as_ptr(), libc::MFD_CLOEXEC) {
+            -1 => return Err(io::Error::last_os_error()),
+            descriptor => File::from_raw_fd(descriptor),
+        }
+    };
+    file.set_len(len as u64)?;
+    let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+    Ok((file, path))
+}
+
+/// Has the kernel kill this process when `parent` dies, however it dies. Also closes what was inherited from the
+/// launcher, and so must be called before anything is opened.
+pub fn become_worker_of(parent: u32) -> io::Result<()> {
+    // SAFETY: the calls take only numbers and a C string, and nothing in this process owns a descriptor above 2 yet.
+    unsafe {
+        if libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        libc::prctl(libc::PR_SET_NAME, c"collbench-work".as_ptr());
+        libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0);
+    }
+    if std::os::unix::process::parent_id() != parent {
+        return Err(io::Error::other("a worker is started by its rank, and not by hand"));
+    }
+    Ok(())
 }
 
 /// Exits without the libraries' exit handlers, which would wait for a hung device.
@@ -81,6 +117,13 @@ fn status(pid: u32) -> Option<(ProcessState, u32)> {
 
 pub fn process_state(pid: u32) -> ProcessState {
     status(pid).map_or(ProcessState::Gone, |(state, _)| state)
+}
+
+/// The command lines of this process's parent, of its parent, and so on.
+pub fn command_lines_of_ancestors(most: usize) -> Vec<Vec<String>> {
+    let ancestors = std::iter::successors(Some(std::os::unix::process::parent_id()), |pid| Some(status(*pid)?.1));
+    let lines = ancestors.take(most).filter_map(|pid| std::fs::read(format!("/proc/{pid}/cmdline")).ok());
+    lines.map(|line| String::from_utf8_lossy(&line).split_terminator('\0').map(str::to_owned).collect()).collect()
 }
 
 /// The children of this process's parent, each with its environment as `NAME=VALUE` entries.

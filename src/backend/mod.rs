@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use call_state::{Call, CallState};
+pub use call_state::{Call, CallState, PUBLISHED_BYTES};
 pub use failure::Failure;
 
 use crate::record::DeviceDetails;
@@ -41,6 +41,7 @@ pub struct Identity {
     pub details: DeviceDetails,
     /// The libraries are stand-ins, so no figure is real.
     pub simulated: bool,
+    pub versions: BTreeMap<String, String>,
 }
 
 /// The time of one part of a work: a flow of a transfer, or otherwise a member, by its position.
@@ -105,6 +106,14 @@ pub trait Backend {
 
     /// Closes imported handles.
     fn release(&mut self, after: AfterStep) -> Result<(), Failure>;
+
+    /// Aborts the communicators that have any of these ranks in them, whose workers are being replaced.
+    fn forget(&mut self, _ranks: &[Rank]) {}
+
+    /// Shows that the device still answers, by writing a few bytes to it and reading them back.
+    fn prove(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
 
     /// How long the calls since the last time of asking would have taken on real hardware. 0 but in the simulator.
     fn take_virtual_seconds(&mut self) -> f64 {

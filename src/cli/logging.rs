@@ -31,14 +31,6 @@ impl Verbosity {
             writeln!(line, "[{} {who}] {}", jiff::Timestamp::now().strftime("%H:%M:%S%.3f"), record.args())
         });
         builder.init();
-        if launcher.is_none_or(|launcher| launcher.rank == 0) {
-            log::info!(
-                "collbench {} on {}: {}",
-                env!("CARGO_PKG_VERSION"),
-                crate::topology::host_name(),
-                super::command_line()
-            );
-        }
     }
 }
 

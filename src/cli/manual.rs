@@ -37,7 +37,7 @@ impl ManArgs {
             print(&page(&command)?);
             return Ok(0);
         };
-        for command in command.get_subcommands().chain([&command]) {
+        for command in command.get_subcommands().filter(|command| !command.is_hide_set()).chain([&command]) {
             text::save(&folder.join(Man::new(command.clone()).get_filename()), page(command)?)?;
         }
         Ok(0)

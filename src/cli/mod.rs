@@ -24,7 +24,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use self::conclude::{Output, conclude};
-use crate::ranks::Launcher;
+use crate::ranks::{Launcher, WorkerArgs};
 
 /// Usage, bad input or a missing runtime. The other exit codes are a verdict's.
 const COULD_NOT_START: u8 = 2;
@@ -83,13 +83,16 @@ enum Command {
     Completions(manual::CompletionsArgs),
     /// Print the man page, or write one for each command
     Man(manual::ManArgs),
+    /// Make a rank's GPU calls. Ranks start this themselves
+    #[command(hide = true)]
+    Worker(WorkerArgs),
 }
 
 impl Command {
     /// Under a launcher, only a measuring command needs every rank. The others would repeat themselves.
     fn runs_on(&self, launcher: &Launcher) -> bool {
         match self {
-            Self::Run(_) | Self::Sweep(_) => true,
+            Self::Run(_) | Self::Sweep(_) | Self::Worker(_) => true,
             Self::Doctor(_) => launcher.is_first_on_host,
             _ => launcher.rank == 0,
         }
@@ -113,6 +116,7 @@ impl Command {
             Self::Snapshot(args) => args.execute(),
             Self::Monitor(args) => args.execute(),
             Self::Roofline(args) => args.execute(),
+            Self::Worker(args) => args.serve().map(|()| 0),
         }
     }
 }
@@ -123,6 +127,14 @@ pub fn main() -> ExitCode {
     let command = match Cli::try_parse_from(arguments) {
         Ok(cli) => {
             cli.verbosity.start_log(launcher);
+            if launcher.is_none_or(|launcher| launcher.rank == 0) && !matches!(cli.command, Some(Command::Worker(_))) {
+                log::info!(
+                    "collbench {} on {}: {}",
+                    env!("CARGO_PKG_VERSION"),
+                    crate::topology::host_name(),
+                    command_line()
+                );
+            }
             cli.command.unwrap_or(Command::Run(Box::new(cli.run)))
         }
         // The launcher would kill rank 0 before it has spoken, if another rank failed first.

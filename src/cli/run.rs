@@ -2,26 +2,23 @@
 
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use strum::IntoEnumIterator;
 
 use super::criteria::{CatalogFile, Expect};
 use super::nccl_flags::NeutralFlags;
 use super::{Output, command_line, conclude, print};
+use crate::folder::RunFolder;
 use crate::plan::{BackendKind, Coverage, LocalOptions, Settings, SweepOptions};
-use crate::ranks::Launcher;
+use crate::ranks::deadlines::DEFAULT_TIMEOUT;
+use crate::ranks::{self, Launcher};
 use crate::record::{Origin, Record, Suite, Verdict};
 use crate::render;
-use crate::run::{self, Conclude, Ending, Job};
+use crate::run::{self, Ending, Job, Run};
 use crate::units::{Bytes, MAX_RANKS, parse_duration};
 use crate::work::Fault;
-
-/// A cold start of RCCL on 16 cards can take most of a minute.
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -94,7 +91,7 @@ struct JobArgs {
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 
-    /// The deadline of one step [default: 120]
+    /// The deadline of one step [default: 120, or less once like steps have finished]
     #[arg(long, visible_short_alias = 'T', value_name = "SECONDS", value_parser = parse_duration)]
     timeout: Option<Duration>,
 
@@ -123,7 +120,7 @@ struct JobArgs {
 
 impl RunArgs {
     pub fn execute(self) -> Result<u8> {
-        let suites = if self.suites.is_empty() { Settings::DEFAULT_SUITES.to_vec() } else { self.suites.concat() };
+        let suites = if self.suites.is_empty() { Suite::defaults() } else { self.suites.concat() };
         let Self { size, matrix, duration, local, .. } = self;
         let settings =
             Settings { suites, size, matrix, ranks: self.job.gpus(None), duration, local, ..Settings::default() };
@@ -146,35 +143,39 @@ impl JobArgs {
         gpus.filter(|gpus| *gpus > 1 || Launcher::detect().is_none())
     }
 
+    /// Starts the job, measures, and diagnoses and renders what was measured.
     fn execute(self, settings: Settings, catalog: &CatalogFile, resume: Option<PathBuf>) -> Result<u8> {
         let (launcher, output, quiet) = (Launcher::detect(), self.output.clone(), self.quiet);
-        let as_json = output.json;
-        let conclude: Conclude = Arc::new(move |record, folder| {
-            conclude(record, folder, &output).unwrap_or_else(|error| {
-                eprintln!("error: {error:#}\nEvery finished step is in the journal; `collbench report` renders it.");
-                Verdict::Incomplete.exit_code()
-            })
-        });
-        if let Some(launcher) = launcher.filter(|launcher| launcher.rank > 0) {
-            return run::follow(&launcher, self.timeout.unwrap_or(DEFAULT_TIMEOUT), conclude).map(|()| 0);
-        }
-        let job = match resume {
-            Some(folder) => Ok(Job::Resume { folder, timeout: self.timeout }),
-            None => self.new_job(settings, catalog),
+        let ending = match launcher.filter(|launcher| launcher.rank > 0) {
+            Some(follower) => run::follow(follower, self.timeout.unwrap_or(DEFAULT_TIMEOUT))?,
+            None => {
+                let job = match resume {
+                    Some(folder) => Ok(Job::Resume { folder, timeout: self.timeout }),
+                    None => self.new_job(settings, catalog),
+                };
+                Run::start(job, launcher)?.measure(quiet)?
+            }
         };
-        match run::lead(job, launcher, quiet, conclude)? {
-            Ending::Exit(code) => Ok(code),
+        match ending {
+            Ending::Finished(record, folder) => Ok(conclude_run(*record, &folder, &output)),
+            Ending::CutShort(record, folder) => ranks::end_job(conclude_run(*record, &folder, &output)),
+            Ending::Aborted(code) => ranks::end_job(code),
             Ending::Planned(record, plan) => {
-                print(&if as_json { render::plan::json(&record, &plan) } else { render::plan::text(&record, &plan) });
+                print(&if output.json {
+                    render::plan::json(&record, &plan)
+                } else {
+                    render::plan::text(&record, &plan)
+                });
                 Ok(0)
             }
+            Ending::Dismissed => Ok(0),
         }
     }
 
     fn new_job(self, settings: Settings, catalog: &CatalogFile) -> Result<Job> {
         let Self { backend, topology, fault: faults, seed, out, dry_run, .. } = self;
-        let settings =
-            Settings { backend, topology, faults, seed, timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT), ..settings };
+        let (timeout, timeout_is_default) = (self.timeout.unwrap_or(DEFAULT_TIMEOUT), self.timeout.is_none());
+        let settings = Settings { backend, topology, faults, seed, timeout, timeout_is_default, ..settings };
         let origin = if backend == BackendKind::Sim { Origin::Simulated } else { Origin::Measured };
         let record = Record {
             catalog: catalog.load()?,
@@ -185,8 +186,16 @@ impl JobArgs {
     }
 }
 
+/// Returns the exit code. Whatever goes wrong here, the job has started, and its journal is whole.
+fn conclude_run(record: Record, folder: &RunFolder, output: &Output) -> u8 {
+    conclude(record, folder, output).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}\nEvery finished step is in the journal; `collbench report` renders it.");
+        Verdict::Incomplete.exit_code()
+    })
+}
+
 fn suite_names() -> impl TypedValueParser<Value = Vec<Suite>> {
-    let suites = || Suite::iter().filter(|suite| *suite != Suite::Sweep);
+    let suites = Suite::runnable;
     let shorthands = [("all", "Every suite"), ("bw", "p2p"), ("rccl", "pairs, tiers and pairs-latency")];
     let names = suites().map(|suite| (suite.into(), suite.title())).chain(shorthands);
     PossibleValuesParser::new(names.map(|(name, help): (&str, _)| PossibleValue::new(name).help(help))).map(

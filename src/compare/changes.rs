@@ -101,7 +101,7 @@ pub fn between(first: &Record, later: &Record, slots: &Slots) -> Changes {
         result.caveats.extend(method_caveat(before, after));
         let (speed, effect) = judge(before, after);
         speeds.entry(suite).or_default().push(speed);
-        if let (Some(pair), Some(speed), true) = (before.pair(), speed, Suite::MATRICES.contains(&suite)) {
+        if let (Some(pair), Some(speed), true) = (before.pair(), speed, suite.is_matrix()) {
             result.ratios.push((suite, pair, speed));
         }
         if effect != Effect::Same {

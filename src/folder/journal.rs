@@ -100,7 +100,9 @@ impl Journal {
 
     /// Prepares to go on. Nothing is written until the first new entry, so a refused resume leaves no trace.
     pub fn resume(&mut self, variables: BTreeMap<String, String>, resume_command: String, timeout: Option<Duration>) {
-        self.state.settings.timeout = timeout.unwrap_or(self.settings().timeout);
+        if let Some(timeout) = timeout {
+            (self.state.settings.timeout, self.state.settings.timeout_is_default) = (timeout, false);
+        }
         self.resumption = Some(Entry::Resumed { at: now(), variables, resume_command });
     }
 

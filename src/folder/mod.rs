@@ -15,6 +15,7 @@ pub use state::{Entry, InFlight};
 
 use crate::catalog::Catalog;
 use crate::record::{Acceptance, FORMAT, Record, Suite};
+use crate::retry::workarounds;
 use crate::{render, text};
 
 const RESULTS: &str = "results.json";
@@ -100,9 +101,11 @@ impl RunFolder {
     pub fn save_results(&self, record: &Record) -> Result<()> {
         text::replace(&self.path.join(RESULTS), |file| render::write_json(record, file))?;
         let retry = self.path.join("retry.env");
-        match record.workaround_to_try() {
-            Some(settings) => text::save(&retry, settings.join("\n") + "\n")?,
-            None => drop(fs::remove_file(retry)),
+        let settings = workarounds::for_the_next_launch(record);
+        if settings.is_empty() {
+            let _ = fs::remove_file(retry);
+        } else {
+            text::save(&retry, itertools::join(settings, "\n") + "\n")?;
         }
         Ok(())
     }

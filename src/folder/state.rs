@@ -1,16 +1,22 @@
 //! A journal's entries, and the state of a run that they add up to.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Settings;
 use crate::record::telemetry::Batch;
-use crate::record::{Incident, IncidentKind, Measurement, Record, Status, Suite};
+use crate::record::{
+    Circumstances, Incident, IncidentKind, LeftOut, Measurement, MeasurementId, Record, Status, StepId, Suite,
+};
+use crate::retry::workarounds;
 use crate::units::{Bytes, Rank};
 
-const UNEXPLAINED_END: &str =
+const STILL_IN_FLIGHT: &str =
     "The journal ends in this step: the job was killed, the host went down, or it is still running.";
+const KILLED: &str = "The journal ends in this step without a reason: rank 0 died, or the job was killed.";
+const RESTARTED: &str = "The journal ends in this step, and the host has restarted since.";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,7 +45,16 @@ pub enum Entry {
     End {
         slot: usize,
     },
+    /// A step ends without completing, and the job goes on.
+    Failed {
+        slot: usize,
+        incident: Incident,
+    },
+    /// One outside any step, or one that ends the job and with it every step in flight.
     Incident(Incident),
+    /// What the run has stopped trying, in place of any earlier such entry.
+    #[serde(rename = "left-out")]
+    LeftOut(LeftOut),
     Versions(BTreeMap<String, String>),
     /// Variables that collbench has set for its own processes, and a sentence that says why.
     Variables {
@@ -57,12 +72,17 @@ pub enum Entry {
     Finished,
 }
 
+/// A step, or another part of the run, that has begun.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct InFlight {
     pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<StepId>,
     pub suite: Option<Suite>,
     pub ranks: Vec<Rank>,
     pub bytes: Option<Bytes>,
+    #[serde(flatten)]
+    pub circumstances: Circumstances,
 }
 
 impl InFlight {
@@ -72,18 +92,21 @@ impl InFlight {
     }
 
     pub fn incident(&self, kind: IncidentKind, absent: Vec<Rank>, evidence: Vec<String>) -> Incident {
-        let Self { name: step, suite, ranks: group, bytes } = self.clone();
-        Incident { suite, group, bytes, absent, ..Incident::new(kind, step, evidence) }
+        let Self { name: step, id, suite, ranks: group, bytes, circumstances } = self.clone();
+        Incident { id, suite, group, bytes, absent, circumstances, ..Incident::new(kind, step, evidence) }
     }
 }
 
+/// The fold of a journal's entries.
 pub struct RunState {
     record: Record,
     pub(super) settings: Settings,
-    by_key: HashMap<String, usize>,
+    by_id: HashMap<MeasurementId, usize>,
     planned: BTreeMap<Suite, usize>,
     in_flight: BTreeMap<usize, InFlight>,
     boot: Option<String>,
+    /// The incidents of the steps in which the journal ended before the latest resume.
+    cut_short: Range<usize>,
     soaked: f64,
     finished: bool,
     ends_in_incident: bool,
@@ -94,10 +117,11 @@ impl RunState {
         Self {
             record: Record { journal_entries: 1, ..record },
             settings,
-            by_key: HashMap::new(),
+            by_id: HashMap::new(),
             planned: BTreeMap::new(),
             in_flight: BTreeMap::new(),
             boot: None,
+            cut_short: 0..0,
             soaked: 0.0,
             finished: false,
             ends_in_incident: false,
@@ -106,17 +130,18 @@ impl RunState {
 
     pub(super) fn apply(&mut self, entry: Entry) {
         self.record.journal_entries += 1;
-        self.ends_in_incident = matches!(entry, Entry::Incident(_));
+        self.ends_in_incident = matches!(&entry, Entry::Incident(incident) if ends_the_job(incident));
         match entry {
             Entry::Start { record, settings } => {
                 let incidents = std::mem::take(&mut self.record.incidents);
                 self.record = Record { incidents, journal_entries: self.record.journal_entries, ..*record };
                 self.settings = *settings;
-                self.by_key.clear();
+                self.by_id.clear();
             }
             Entry::Resumed { at, variables, resume_command } => {
-                let cut_short = self.cut_short();
-                self.record.incidents.extend(cut_short);
+                let first = self.record.incidents.len();
+                self.record.incidents.extend(self.incidents_in_flight(IncidentKind::Killed, KILLED));
+                self.cut_short = first..self.record.incidents.len();
                 self.record.notes.push(format!("Resumed at {at}."));
                 (self.record.variables, self.record.resume_command) = (variables, Some(resume_command));
                 self.record.own_variables.clear();
@@ -125,16 +150,11 @@ impl RunState {
             }
             Entry::Boot(id) => {
                 let has_restarted = self.boot.replace(id.clone()).is_some_and(|before| before != id);
-                let unexplained = self
-                    .record
-                    .incidents
-                    .iter_mut()
-                    .rev()
-                    .take_while(|incident| incident.evidence == [UNEXPLAINED_END]);
-                for incident in unexplained.filter(|incident| has_restarted && !incident.completed_later) {
-                    incident.kind = IncidentKind::Crash;
-                    incident.evidence =
-                        vec!["The journal ends in this step, and the host has restarted since.".to_owned()];
+                let cut_short = std::mem::take(&mut self.cut_short);
+                if has_restarted {
+                    for incident in &mut self.record.incidents[cut_short] {
+                        (incident.kind, incident.evidence) = (IncidentKind::Crash, vec![RESTARTED.to_owned()]);
+                    }
                 }
             }
             Entry::Planned(counts) => self.planned = counts,
@@ -146,12 +166,17 @@ impl RunState {
             Entry::Measured(measurements) => {
                 measurements.into_iter().for_each(|measurement| self.file_away(measurement))
             }
+            Entry::Failed { slot, incident } => {
+                self.in_flight.remove(&slot);
+                self.record.incidents.push(incident);
+            }
             Entry::Incident(incident) => {
-                if incident.kind.ends_the_job() {
+                if ends_the_job(&incident) {
                     self.in_flight.clear();
                 }
                 self.record.incidents.push(incident);
             }
+            Entry::LeftOut(left_out) => self.record.left_out = left_out,
             Entry::Versions(versions) => self.record.versions.extend(versions),
             Entry::Variables { set, note } => {
                 self.record.variables.extend(set.clone());
@@ -170,28 +195,35 @@ impl RunState {
 
     fn file_away(&mut self, measurement: Measurement) {
         let measurements = &mut self.record.measurements;
-        let index = *self.by_key.entry(measurement.key()).or_insert(measurements.len());
+        let index = *self.by_id.entry(measurement.id()).or_insert(measurements.len());
         match measurements.get_mut(index) {
             Some(earlier) => *earlier = measurement,
             None => measurements.push(measurement),
         }
     }
 
+    /// Marks the earlier incidents of the step in this slot, which has now completed.
     fn complete(&mut self, slot: usize) {
         let Some(step) = self.in_flight.remove(&slot) else { return };
-        let workaround = step.suite.and_then(|suite| self.record.workaround_in_force(suite));
-        let earlier =
-            self.record.incidents.iter_mut().filter(|incident| incident.step == step.name && !incident.completed_later);
-        for incident in earlier.filter(|incident| incident.kind != IncidentKind::Error) {
-            (incident.completed_later, incident.workaround) = (true, workaround.clone());
+        for incident in &mut self.record.incidents {
+            // Release 0.1.0 knew steps only by their names.
+            let is_of_step = if incident.id.is_some() { incident.id == step.id } else { incident.step == step.name };
+            if !is_of_step
+                || incident.completed_later
+                || [IncidentKind::Error, IncidentKind::CardLost].contains(&incident.kind)
+            {
+                continue;
+            }
+            incident.completed_later = true;
+            incident.workaround = match incident.id {
+                Some(_) => workarounds::credit(incident, &step.circumstances.under),
+                None => workarounds::credit_after_resume(incident, &self.record.variables),
+            };
         }
     }
 
-    fn cut_short(&self) -> Vec<Incident> {
-        let steps = self.in_flight.values();
-        steps
-            .map(|step| step.incident(IncidentKind::Interrupted, Vec::new(), vec![UNEXPLAINED_END.to_owned()]))
-            .collect()
+    fn incidents_in_flight(&self, kind: IncidentKind, evidence: &str) -> Vec<Incident> {
+        self.in_flight.values().map(|step| step.incident(kind, Vec::new(), vec![evidence.to_owned()])).collect()
     }
 
     /// The record as it stands, without what [`Self::snapshot`] adds.
@@ -215,14 +247,14 @@ impl RunState {
         self.soaked
     }
 
-    pub fn find(&self, key: &str) -> Option<&Measurement> {
-        self.by_key.get(key).map(|index| &self.record.measurements[*index])
+    pub fn find(&self, id: &MeasurementId) -> Option<&Measurement> {
+        self.by_id.get(id).map(|index| &self.record.measurements[*index])
     }
 
     /// The record as if the run ended now: with the steps in flight, and all that is missing.
     pub fn snapshot(&self) -> Record {
         let mut record = self.record.clone();
-        record.incidents.extend(self.cut_short());
+        record.incidents.extend(self.incidents_in_flight(IncidentKind::Interrupted, STILL_IN_FLIGHT));
         for (suite, planned) in &self.planned {
             let done = self.record.suite(*suite).filter(|measurement| measurement.status != Status::Timeout).count();
             if done < *planned {
@@ -233,9 +265,18 @@ impl RunState {
             let cycles = record.measurements.iter().filter_map(|entry| Some(entry.history.as_ref()?.cycles)).max();
             record.notes.push(format!("Soaked for {:.0} s, in {} cycles.", self.soaked, cycles.unwrap_or(1)));
         }
+        for card in &self.record.left_out.cards {
+            record.notes.push(format!("The run went on without {}.", self.record.describe_set_aside(*card)));
+        }
+        record.reached_its_end = self.finished;
         if !self.finished && record.missing.is_empty() {
             record.missing.push("the end of the run".to_owned());
         }
         record
     }
+}
+
+/// For an incident in an [`Entry::Incident`].
+const fn ends_the_job(incident: &Incident) -> bool {
+    matches!(incident.kind, IncidentKind::Hang | IncidentKind::Interrupted | IncidentKind::Crash)
 }

@@ -205,13 +205,12 @@ impl Matrix {
     fn new(title: &str, labels: &[String]) -> Self {
         // As in the corner of a run's own CSV file.
         let named = title.split_once(" in ").and_then(|(name, _)| name.parse().ok());
-        let suite = named.filter(|suite| Suite::MATRICES.contains(suite) || *suite == Suite::Contention).unwrap_or(
-            match title {
+        let suite =
+            named.filter(|suite: &Suite| suite.is_matrix() || *suite == Suite::Contention).unwrap_or(match title {
                 _ if title.contains("latency") && !title.contains("bandwidth") => Suite::P2pLatency,
                 _ if title.contains("bidirectional") || title.contains("two-way") => Suite::P2pBidir,
                 _ => Suite::P2p,
-            },
-        );
+            });
         let scales = [("mb/s", 1e-3), ("mib/s", 1.048_576e-3), ("gib/s", 1.073_741_824), ("gbit/s", 0.125)];
         let scale = scales.into_iter().find(|(unit, _)| title.contains(unit)).map_or(1.0, |(_, scale)| scale);
         // Labels that number the GPUs from 0 are their ranks, in whatever order the columns are.

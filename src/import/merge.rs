@@ -127,7 +127,7 @@ fn fold_repeats(measurements: &mut Vec<Measurement>) -> bool {
     for (index, entry) in measurements.iter().enumerate() {
         // A matrix has one entry a cell, whatever the size.
         let first = match (entry.suite, &entry.ranks[..]) {
-            (Suite::Sweep | Suite::Gemm, _) => *others.entry(entry.key()).or_insert(index),
+            (Suite::Sweep | Suite::Gemm, _) => *others.entry(entry.id()).or_insert(index),
             (suite, ranks) => *cells.entry((suite, ranks, entry.label.as_deref())).or_insert(index),
         };
         repeats.extend((first != index).then_some((first, index)));

@@ -1,7 +1,7 @@
 //! How long to sample each case.
 
 use super::Hardware;
-use crate::record::Suite;
+use crate::record::{Operation, Suite};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Effort {
@@ -24,7 +24,6 @@ impl Effort {
         /// What a suite on CPUs may spend on sampling.
         const HOST_SUITE_SECONDS: f64 = 1.5;
 
-        let is_gemm = matches!(suite, Suite::Gemm | Suite::GemmLayouts);
         let (sample_seconds, budget_seconds) = match hardware {
             Hardware::Cpus | Hardware::CrowdedCpus => {
                 let crowded = hardware == Hardware::CrowdedCpus;
@@ -33,12 +32,10 @@ impl Effort {
                 (budget / if suite.is_latency() { 40.0 } else { 15.0 }, budget)
             }
             // A card's clock takes tens of milliseconds to settle under a GEMM's power draw.
-            _ if is_gemm => (0.05, 0.6),
+            _ if suite.operation() == Operation::Gemm => (0.05, 0.6),
             _ if suite.is_latency() => (0.002, 0.05),
             _ => (0.015, 0.3),
         };
-        // A few operations.
-        let sample_seconds = if hardware == Hardware::TestDouble { 5e-6 } else { sample_seconds };
         Self { sample_seconds, budget_seconds }
     }
 

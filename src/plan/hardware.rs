@@ -6,8 +6,6 @@ use crate::record::Record;
 pub enum Hardware {
     /// Real or simulated.
     Gpus,
-    /// A stand-in for a vendor's libraries, which reports microseconds for work that takes it far longer.
-    TestDouble,
     Cpus,
     /// The ranks outnumber their cores.
     CrowdedCpus,
@@ -18,7 +16,6 @@ impl Hardware {
         match record.on_cpus() {
             true if record.crowded => Self::CrowdedCpus,
             true => Self::Cpus,
-            false if record.is_simulated() && record.uses_gpu_libraries() => Self::TestDouble,
             false => Self::Gpus,
         }
     }

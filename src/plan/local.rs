@@ -123,7 +123,7 @@ fn chosen<T: Copy + Eq + std::hash::Hash>(given: &[T], default: &[T]) -> Vec<T> 
 impl<'a> LocalWork<'a> {
     pub fn new(options: &'a LocalOptions, timeout: Duration, hardware: Hardware) -> Self {
         let defaults = match hardware {
-            Hardware::Gpus | Hardware::TestDouble => &GPU,
+            Hardware::Gpus => &GPU,
             Hardware::Cpus => &CPU,
             Hardware::CrowdedCpus => &CROWDED_CPU,
         };

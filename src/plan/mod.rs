@@ -79,7 +79,7 @@ impl Plan {
         let mut plan = Self::default();
         let pairs = matrix::pairs(graph, settings.matrix, settings.seed);
         let all_pairs = ranks * ranks.saturating_sub(1) / 2;
-        if pairs.len() < all_pairs && settings.suites.iter().any(|suite| Suite::MATRICES.contains(suite)) {
+        if pairs.len() < all_pairs && settings.suites.iter().any(|suite| suite.is_matrix()) {
             let sampled = pairs.len();
             plan.notes.push(format!("The matrices sample {sampled} of {all_pairs} pairs, which cross every link."));
         }
@@ -133,13 +133,12 @@ impl Plan {
 }
 
 fn reason_to_skip(suite: Suite, backend: BackendKind, ranks: usize) -> Option<&'static str> {
-    match suite {
-        Suite::HostCopy | Suite::P2pPull | Suite::P2pKernel | Suite::P2pStaged if backend == BackendKind::Host => {
-            Some("has no meaning without a GPU")
-        }
-        Suite::Gemm | Suite::GemmLayouts | Suite::Memory | Suite::MemoryLadder | Suite::HostCopy | Suite::Sweep => None,
-        _ if ranks < 2 => Some("needs two ranks or more, as in `mpirun -n 2 collbench`"),
-        _ => None,
+    if suite.needs_gpus() && backend == BackendKind::Host {
+        Some("has no meaning without a GPU")
+    } else if suite.needs_two_ranks() && ranks < 2 {
+        Some("needs two ranks or more, as in `mpirun -n 2 collbench`")
+    } else {
+        None
     }
 }
 

@@ -51,6 +51,8 @@ pub struct Settings {
     pub matrix: Coverage,
     /// The deadline of one step.
     pub timeout: Duration,
+    /// The user gave no `--timeout`, so a step may be taken for hung sooner, once like steps have finished.
+    pub timeout_is_default: bool,
     /// How long to repeat the suites.
     pub duration: Option<Duration>,
     pub faults: Vec<Fault>,
@@ -60,17 +62,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub const DEFAULT_SUITES: [Suite; 8] = [
-        Suite::Gemm,
-        Suite::Memory,
-        Suite::HostCopy,
-        Suite::P2p,
-        Suite::Contention,
-        Suite::Pairs,
-        Suite::Tiers,
-        Suite::PairsLatency,
-    ];
-
     /// The size of a large message. A GPU's must be well above its last-level cache.
     pub fn message_size(&self) -> Bytes {
         self.size.unwrap_or(if self.backend == BackendKind::Host { Bytes::mib(4) } else { Bytes::mib(256) })

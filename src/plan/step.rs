@@ -2,9 +2,10 @@
 
 use itertools::Itertools;
 
-use crate::record::{FlowRate, Measurement, Status, Suite};
+use crate::record::{FlowRate, Measurement, MeasurementId, Reach, Status, StepId, Suite};
+use crate::topology::Graph;
 use crate::units::{Bytes, Rank, rank_list};
-use crate::work::Work;
+use crate::work::{Collective, Work};
 
 /// What yields one measurement, or one and another for each of its cards.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +41,39 @@ impl Case {
                 .collect(),
             _ => Vec::new(),
         }
+    }
+
+    /// What can be measured of it without these ranks, if anything. A pair is nothing without either of its ranks.
+    fn without(&self, suite: Suite, gone: &[Rank]) -> Option<Self> {
+        let (mut dropped, kept): (Vec<Rank>, Vec<Rank>) =
+            self.work.ranks().into_iter().partition(|rank| gone.contains(rank));
+        if dropped.is_empty() {
+            return Some(self.clone());
+        }
+        if kept.is_empty() || suite.is_matrix() {
+            return None;
+        }
+        dropped.sort_unstable();
+        let work = match &self.work {
+            // The one card that is left is alone.
+            Work::Gemm { spec, .. } if kept.len() == 1 && self.with_each_card => {
+                return Some(Self::new(Work::Gemm { ranks: kept, spec: spec.clone() }));
+            }
+            Work::Gemm { spec, .. } if kept.len() > 1 => {
+                return Some(Self { work: Work::Gemm { ranks: kept, spec: spec.clone() }, ..self.clone() });
+            }
+            Work::Collective(Collective { spec, bytes, .. }) if kept.len() > spec.root.max(1) => {
+                Work::Collective(Collective::new(*spec, kept, *bytes))
+            }
+            Work::Transfer(transfer) => {
+                let mut rest = transfer.clone();
+                rest.flows.retain(|flow| flow.ranks().iter().all(|rank| kept.contains(rank)));
+                Some(rest).filter(|rest| rest.flows.len() > 1).map(Work::Transfer)?
+            }
+            _ => return None,
+        };
+        let label = self.label.as_ref().map(|label| format!("{label} without rank {}", rank_list(&dropped)));
+        Some(Self { label, work, ..self.clone() }).filter(|case| case.bytes().0 > 0)
     }
 
     /// All the measurements that it yields, still without values.
@@ -97,6 +131,29 @@ impl Step {
         &self.ranks
     }
 
+    /// The step with only these cases, if there are any.
+    pub fn with_cases(&self, cases: Vec<Case>) -> Option<Self> {
+        (!cases.is_empty()).then(|| Self::new(self.suite, cases))
+    }
+
+    /// The step with only the cases of which some measurement is wanted, if there are any.
+    pub fn only(&self, is_wanted: impl Fn(&MeasurementId) -> bool) -> Option<Self> {
+        let wanted =
+            |case: &&Case| case.measurements(self.suite, Status::Ok).iter().any(|blank| is_wanted(&blank.id()));
+        self.with_cases(self.cases.iter().filter(wanted).cloned().collect())
+    }
+
+    /// What can be measured of it without these ranks, if anything.
+    pub fn without(&self, gone: &[Rank]) -> Option<Self> {
+        self.with_cases(self.cases.iter().filter_map(|case| case.without(self.suite, gone)).collect())
+    }
+
+    /// Identifies the part of the step that begins with `case`.
+    pub fn id_from(&self, case: &Case, graph: &Graph) -> StepId {
+        let first = case.measurement(self.suite, Status::Ok).id();
+        StepId { first, ranks: self.ranks.clone(), reach: Reach::of(self.suite, &self.ranks, graph) }
+    }
+
     /// How many measurements it yields.
     pub fn measurements(&self) -> usize {
         self.cases.iter().map(|case| 1 + if case.with_each_card { case.work.ranks().len() } else { 0 }).sum()
@@ -105,7 +162,7 @@ impl Step {
     /// How many cases take turns sample by sample, so that drift and noise fall on them alike. Sizes of a collective
     /// run one after another instead, each under its own deadline.
     pub fn interleaved_cases(&self) -> usize {
-        if matches!(self.suite, Suite::Tiers | Suite::Sweep) { 1 } else { self.cases.len() }
+        if self.suite.has_sizes() { 1 } else { self.cases.len() }
     }
 
     /// Names the part of the step that begins with `case`: `pairs on ranks 0, 1 at 256 MiB`.

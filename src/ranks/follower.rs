@@ -1,66 +1,59 @@
 //! The loop in which every rank but 0 spends its life.
 
-use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
+use super::supervisor::Supervisor;
 use super::transport::{JobInfo, Message, Transport, poll_interval};
-use super::worker::Worker;
-use super::worker_handle::WorkerHandle;
-use super::{Reply, Request, Watchdog};
+use super::{Request, Watchdog, deadlines};
 use crate::backend::CallState;
 use crate::units::Rank;
 
 /// Idle ranks sleep, so that they take no core from those that measure. Within a step they must start together.
 const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(4);
-const ENGAGED_POLL_INTERVAL: Duration = Duration::from_micros(200);
-/// A worker that polls its deadline gets this long to say so itself.
-const WORKER_GRACE: Duration = Duration::from_millis(500);
-/// How long after rank 0's deadline its backup_rank steps in, and then everybody else. Rank 0's own watchdog comes first.
-const BACKUP_GRACE: Duration = Duration::from_millis(5000);
-const LAST_GRACE: Duration = Duration::from_millis(8000);
+const STEP_POLL_INTERVAL: Duration = Duration::from_micros(200);
 
-/// Obeys rank 0 until it says to leave.
+/// Carries out rank 0's requests until it says to leave. `timeout` is that of a step, until rank 0 has said.
 pub fn serve(
     transport: &mut dyn Transport,
     rank: Rank,
-    call_state: CallState,
+    timeout: Duration,
     watchdog: &Watchdog,
     on_job_info: impl Fn(JobInfo),
 ) {
-    let (sender, replies) = channel();
-    let mut handle = WorkerHandle::new(rank, call_state.clone(), Worker::new(rank, call_state), sender);
-    let (mut due, mut engaged, mut last_event) = (None, false, Instant::now());
-    let mut tolerated_silence = watchdog.timeout() + LAST_GRACE;
+    let mut supervisor = Supervisor::new(rank, CallState::default());
+    let (mut timeout, mut grace) = (deadlines::outside_steps(timeout), deadlines::LAST_GRACE);
+    let (mut is_in_step, mut is_busy, mut last_reply) = (false, false, Instant::now());
     loop {
-        if let Some(message) = transport.next_message() {
-            if let Message::Brief(job_info) = &message {
-                let grace = if job_info.run_folder.is_some() { BACKUP_GRACE } else { LAST_GRACE };
-                tolerated_silence = job_info.timeout + grace;
+        while let Some(message) = transport.next_message() {
+            if let Message::JobInfo(job_info) = &message {
+                timeout = job_info.timeout;
+                grace = if job_info.run_folder.is_some() { deadlines::BACKUP_GRACE } else { deadlines::LAST_GRACE };
             }
-            let allowed = if let Message::Request { time_left, .. } = &message { *time_left } else { Duration::ZERO };
-            watchdog.arm(Instant::now() + tolerated_silence.max(allowed + BACKUP_GRACE));
+            if let Some(silence) = message.silence_to_expect() {
+                watchdog.arm(silence.max(timeout) + grace);
+            }
             match message {
                 Message::Request { request, time_left } => {
-                    engaged = !matches!(request, Request::Release(_) | Request::Report)
-                        && (engaged || matches!(request, Request::Open(_)));
-                    due = Some(Instant::now() + time_left + WORKER_GRACE);
-                    handle.give(request, Instant::now() + time_left);
+                    match request {
+                        Request::Open(_) => is_in_step = true,
+                        Request::Release(_) | Request::StartWorker(_) | Request::EndWorker => is_in_step = false,
+                        _ => {}
+                    }
+                    is_busy = true;
+                    supervisor.submit(rank, request, time_left);
+                    break;
                 }
-                Message::Cancel => handle.call_state.cancel(),
-                Message::Heartbeat => {}
-                Message::Brief(job_info) => on_job_info(job_info),
+                Message::Cancel => supervisor.cancel(rank),
+                Message::Load(loads) => supervisor.set_load(loads),
+                Message::Heartbeat { .. } => {}
+                Message::JobInfo(job_info) => on_job_info(job_info),
                 Message::Leave => return transport.close(),
             }
         }
-        let timeout = poll_interval(
-            last_event,
-            if engaged && due.is_none() { ENGAGED_POLL_INTERVAL } else { IDLE_POLL_INTERVAL },
-        );
-        let overdue = || due.filter(|due| Instant::now() > *due).map(|_| Reply::stuck(handle.call_state.last_call()));
-        let reply = replies.recv_timeout(timeout).ok().map(|(_, reply)| reply).or_else(overdue);
-        if let Some(reply) = reply.filter(|_| due.is_some()) {
+        let longest = if is_in_step && !is_busy { STEP_POLL_INTERVAL } else { IDLE_POLL_INTERVAL };
+        if let Some((_, reply)) = supervisor.next_reply(poll_interval(last_reply, longest)) {
             transport.reply(&reply);
-            (due, last_event) = (None, Instant::now());
+            (is_busy, last_reply) = (false, Instant::now());
         }
     }
 }

@@ -44,12 +44,8 @@ impl Launcher {
         launcher.filter(|launcher| launcher.family != Family::Slurm || launcher.size > 1)
     }
 
-    /// The words that start a job like this one.
-    pub fn command(&self) -> String {
-        match self.family {
-            Family::Slurm => format!("srun --mpi=pmix -n {} ", self.size),
-            _ => format!("mpirun -n {} ", self.size),
-        }
+    pub fn is_srun(&self) -> bool {
+        self.family == Family::Slurm
     }
 
     /// False where `library` is sure not to find the other ranks, and might abort in each of them while it tries.

@@ -8,31 +8,45 @@ use crate::backend::gpu::{ProtocolFacts, Vendor, VisibleGpu};
 use crate::backend::{AfterStep, Call, Failure, Identity, RankConfig, Timing, Token};
 use crate::record::Finding;
 use crate::record::telemetry::Batch;
+use crate::retry::workarounds::Interface;
 use crate::telemetry::Assignment;
 use crate::topology::Machine;
 use crate::units::{Bytes, Rank};
 use crate::work::{Fault, Work};
 
-/// From `UniqueId` to `Release`, these are the methods of [`crate::backend::Backend`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, strum::IntoStaticStr)]
 pub enum Request {
-    Greet,
+    // The rank answers these itself.
+    Describe,
     /// For one rank of each host: read its topology, from `source` if given, and check its platform.
     Inspect {
         source: Option<String>,
     },
+    /// For one rank of each host: start sampling its sensors.
+    Watch(Assignment),
+    /// For the same rank: what the sensors have said since. After the last time, the sampling stops.
+    Telemetry {
+        is_last: bool,
+    },
+    /// Start a worker with these variables added to its environment. Any earlier worker is killed first.
+    StartWorker(BTreeMap<String, String>),
+    /// End the worker. One whose device has been closed gets the time to exit by itself.
+    EndWorker,
+
+    // The worker answers these.
     /// Load the vendor's runtime and list the GPUs that it sees.
     Probe(Vendor),
     /// On ROCm: find out whether RCCL's default protocol would deadlock.
     ProbeProtocol,
-    /// Before the backend starts.
-    SetVariables(BTreeMap<String, String>),
-    /// Without a vendor, the host backend.
-    Start {
+    /// Without a vendor, the host backend or the simulator.
+    OpenDevice {
         vendor: Option<Vendor>,
         config: RankConfig,
         faults: Vec<Fault>,
     },
+    CloseDevice,
+
+    // These are the methods of `Backend`.
     UniqueId(Vec<Rank>),
     Join {
         members: Vec<Rank>,
@@ -48,18 +62,8 @@ pub enum Request {
     Prime(usize),
     Check(usize),
     Release(AfterStep),
-    /// For one rank of each host but rank 0's: start sampling its sensors.
-    Watch(Assignment),
-    /// For one rank of each host, between steps.
-    Report,
-    Stop,
-}
-
-impl Request {
-    /// Whether it starts a GPU runtime. From then on, all of the rank's requests go to its worker.
-    pub const fn needs_driver(&self) -> bool {
-        matches!(self, Self::Probe(_) | Self::Start { vendor: Some(_), .. })
-    }
+    Forget(Vec<Rank>),
+    Prove,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, strum::EnumTryAs)]
@@ -67,13 +71,15 @@ pub enum Response {
     Done,
     ProcessInfo(ProcessInfo),
     Inspection(Box<Inspection>),
+    Telemetry(Vec<Batch>),
     Gpus(Vec<VisibleGpu>),
     Protocol(ProtocolFacts),
     Identity(Box<Identity>),
     Token(Token),
     Method(String),
     Timings(Vec<Timing>),
-    Report(Report),
+    /// Of the libraries that have been loaded so far.
+    Versions(BTreeMap<String, String>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,6 +92,7 @@ pub struct ProcessInfo {
     pub available_memory: Option<Bytes>,
 }
 
+/// What the first rank of a host finds there.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inspection {
     pub machine: Machine,
@@ -93,29 +100,28 @@ pub struct Inspection {
     pub vendor: Option<Vendor>,
     pub findings: Vec<Finding>,
     pub versions: BTreeMap<String, String>,
+    pub interfaces: Vec<Interface>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Report {
-    pub telemetry: Vec<Batch>,
-    pub versions: BTreeMap<String, String>,
+#[derive(Clone, Debug, Serialize, Deserialize, strum::EnumTryAs)]
+pub enum Reply {
+    Answered(Result<Response, Failure>),
+    Lost(Lost),
 }
 
+/// A worker that did not answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Reply {
-    pub result: Result<Response, Failure>,
-    /// Set with a timeout: where the rank was.
-    pub stuck_in: Option<Call>,
-    /// How long the request took a simulated rank.
-    pub virtual_seconds: f64,
+pub struct Lost {
+    pub last_call: Call,
+    pub fate: Fate,
 }
 
-impl Reply {
-    pub fn stuck(call: Call) -> Self {
-        Self {
-            result: Err(Failure::timeout(format!("{} did not return", call.name))),
-            stuck_in: Some(call),
-            virtual_seconds: 0.0,
-        }
-    }
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fate {
+    /// It is running, and its deadline has passed.
+    Stuck,
+    /// It is stopped by a signal or a debugger.
+    Stopped,
+    /// It has died, with this status in words.
+    Died(String),
 }

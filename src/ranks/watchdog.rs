@@ -1,6 +1,8 @@
-//! The last resort: threads that need no MPI and no driver, and end the job when the main thread cannot.
+//! The last resort. A job runs on a thread of its own, while the main thread, which needs no MPI and no driver, waits
+//! for it to finish, to miss a deadline, to panic or to be told to stop.
 
 use std::io::Write;
+use std::sync::mpsc::channel;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -8,76 +10,79 @@ use anyhow::Result;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
+use super::deadlines;
 use crate::os;
 use crate::record::Verdict;
 
 const TICK: Duration = Duration::from_millis(100);
-/// What the rescue may take, and then MPI_Abort, before the process just exits.
-const RESCUE_LIMIT: Duration = Duration::from_secs(20);
-const ABORT_LIMIT: Duration = Duration::from_secs(2);
+/// As a main thread's, since MPI and the host's BLAS run on it.
+const STACK: usize = 16 << 20;
 
-#[derive(Clone, Copy, Debug)]
+/// Why a job's thread did not finish.
+#[derive(Clone, Debug)]
 pub enum Alarm {
     Deadline,
     Signal(&'static str),
+    Panic(String),
 }
 
-/// Clones share one deadline. The default one watches nothing.
+/// Clones share one deadline.
 #[derive(Clone, Default)]
 pub struct Watchdog {
     deadline: Arc<Mutex<Option<Instant>>>,
-    timeout: Duration,
 }
 
 impl Watchdog {
-    /// Calls `rescue` on a missed deadline or a signal, and then ends the job with the exit code that it returns.
-    /// A panic in any thread ends the job too. `timeout` is the time allowed for MPI to start or finish.
-    pub fn start(
-        timeout: Duration,
-        on_panic: impl Fn(&str) + Send + Sync + 'static,
-        rescue: impl Fn(Alarm) -> u8 + Send + Sync + 'static,
-    ) -> Result<Self> {
-        let report_panic = std::panic::take_hook();
+    /// Runs `job` on a thread. After an alarm that thread is still there, and the process has little time left: it must
+    /// end by [`end_job`].
+    pub fn watch<T: Send + 'static>(job: impl FnOnce(Self) -> T + Send + 'static) -> Result<Result<T, Alarm>> {
+        let (sender, events) = channel();
+        let (on_panic, on_signal, report_panic) = (sender.clone(), sender.clone(), std::panic::take_hook());
+        let main_thread = std::thread::current().id();
         std::panic::set_hook(Box::new(move |panic| {
             report_panic(panic);
-            on_panic(&panic.to_string());
+            // Unwinding would free buffers that peers are still writing to, so the thread stays where it is.
+            if std::thread::current().id() != main_thread && on_panic.send(Err(Alarm::Panic(panic.to_string()))).is_ok()
+            {
+                loop {
+                    std::thread::park();
+                }
+            }
             end_job(Verdict::Incomplete.exit_code());
         }));
-
-        let raise = Arc::new(move |alarm| {
-            exit_after(RESCUE_LIMIT, Verdict::Incomplete.exit_code());
-            end_job(rescue(alarm))
-        });
         // A file size limit is then a write error like a full disk, and not a sudden death.
         let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGXFSZ])?;
-        let on_signal = Arc::clone(&raise);
         std::thread::spawn(move || {
-            if let Some(signal) = signals.forever().find(|signal| *signal != SIGXFSZ) {
-                on_signal(Alarm::Signal(signal_hook::low_level::signal_name(signal).unwrap_or("a signal")));
+            for signal in signals.forever().filter(|signal| *signal != SIGXFSZ) {
+                let _ = on_signal
+                    .send(Err(Alarm::Signal(signal_hook::low_level::signal_name(signal).unwrap_or("a signal"))));
             }
         });
 
-        let watchdog = Self { deadline: Arc::default(), timeout };
+        let watchdog = Self::default();
         let watched = watchdog.clone();
-        std::thread::spawn(move || {
-            while watched.deadline().is_none_or(|deadline| Instant::now() < deadline) {
-                std::thread::sleep(TICK);
+        std::thread::Builder::new().stack_size(STACK).spawn(move || drop(sender.send(Ok(job(watched)))))?;
+        let event = loop {
+            if let Ok(event) = events.recv_timeout(TICK) {
+                break event;
             }
-            raise(Alarm::Deadline);
-        });
-        Ok(watchdog)
+            if watchdog.deadline().is_some_and(|deadline| Instant::now() >= deadline) {
+                break Err(Alarm::Deadline);
+            }
+        };
+        if event.is_err() {
+            exit_after(deadlines::RESCUE_LIMIT, Verdict::Incomplete.exit_code());
+        }
+        Ok(event)
     }
 
     fn deadline(&self) -> MutexGuard<'_, Option<Instant>> {
         self.deadline.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn timeout(&self) -> Duration {
-        self.timeout
-    }
-
-    pub fn arm(&self, deadline: Instant) {
-        *self.deadline() = Some(deadline);
+    /// Raises the alarm after `limit`, unless this is called again or [`Self::disarm`] is.
+    pub fn arm(&self, limit: Duration) {
+        *self.deadline() = Some(Instant::now() + limit);
     }
 
     pub fn disarm(&self) {
@@ -85,9 +90,9 @@ impl Watchdog {
     }
 }
 
-/// Ends every rank at once, wherever it is stuck.
+/// Ends every rank at once, wherever it is stuck. The workers die with their ranks.
 pub fn end_job(code: u8) -> ! {
-    exit_after(ABORT_LIMIT, code);
+    exit_after(deadlines::ABORT_LIMIT, code);
     let _ = std::io::stdout().flush();
     #[cfg(feature = "mpi")]
     crate::comm::abort(code);

@@ -16,6 +16,8 @@ pub enum Kind {
     Error,
     IpcFailure,
     Interrupted,
+    /// A worker process died.
+    Crash,
 
     /// Slow in one direction.
     Asymmetry,

@@ -202,12 +202,4 @@ impl Measurement {
             .flatten()
             .reduce(|first, next| format!("{first}, {next}"))
     }
-
-    /// Equal for two measurements of the same thing, in one run or in two.
-    pub fn key(&self) -> String {
-        // A GEMM's text leaves out its search budget, which is no part of what was measured.
-        let gemm = self.gemm.as_ref().map(ToString::to_string);
-        let specs = serde_json::to_string(&(&self.collective, gemm, &self.memory)).unwrap_or_default();
-        format!("{} {:?} {} {:?} {specs}", self.suite, self.ranks, self.bytes.0, self.label)
-    }
 }

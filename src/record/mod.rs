@@ -4,6 +4,7 @@ mod acceptance;
 mod curve;
 mod device;
 mod finding;
+mod id;
 mod incident;
 mod local;
 mod measurement;
@@ -22,10 +23,12 @@ pub use acceptance::{Acceptance, Check, CheckResult, Floors, Limit, Path, Positi
 pub use curve::{Curve, SweepParameters};
 pub use device::{Device, DeviceDetails};
 pub use finding::{Finding, Kind, Severity, Verdict};
-pub use incident::{Incident, IncidentKind};
+pub use id::{MeasurementId, Reach, StepId, StepKind};
+pub use incident::{Circumstances, Incident, IncidentKind, LeftOut, SetAside, WorkedBefore};
 pub use local::GemmResults;
 pub use measurement::{Cause, FlowRate, History, Measurement, Status, Unit};
-pub use suite::Suite;
+pub use suite::{Operation, Suite};
+pub use workaround::Workaround;
 
 use self::telemetry::Telemetry;
 use crate::catalog::Catalog;
@@ -96,6 +99,9 @@ pub struct Record {
     /// Planned work that has no result, in words. Any makes the run incomplete.
     #[serde(default)]
     pub missing: Vec<String>,
+    /// The run went through its whole plan, so resuming it would add nothing of what is missing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reached_its_end: bool,
     /// Work that has no meaning on this machine, each with its reason.
     #[serde(default)]
     pub skipped: Vec<String>,
@@ -105,6 +111,9 @@ pub struct Record {
     /// Where the run hung, crashed or was stopped.
     #[serde(default)]
     pub incidents: Vec<Incident>,
+    /// The cards and the kinds of step that it stopped trying after those.
+    #[serde(default, skip_serializing_if = "LeftOut::is_empty")]
+    pub left_out: LeftOut,
     /// CPU ranks outnumber their cores, so they are not separate parts and figures are noisy.
     #[serde(default)]
     pub crowded: bool,
@@ -153,9 +162,11 @@ impl Record {
             platform: Vec::new(),
             telemetry: Telemetry::default(),
             missing: Vec::new(),
+            reached_its_end: false,
             skipped: Vec::new(),
             notes: Vec::new(),
             incidents: Vec::new(),
+            left_out: LeftOut::default(),
             crowded: false,
             catalog: Catalog::default(),
             sweep: None,
@@ -223,6 +234,12 @@ impl Record {
             [host] => host.to_owned(),
             [first, ..] => format!("{first} and {} more", hosts.len() - 1),
         })
+    }
+
+    /// A card that is set aside, in a sentence: `rank 5 (0000:48:00.0) in collectives`.
+    pub fn describe_set_aside(&self, card: SetAside) -> String {
+        let scope = card.operation.map(|operation| format!(" in {operation}")).unwrap_or_default();
+        self.describe(card.rank) + &scope
     }
 
     /// A rank in a sentence: `rank 5 (0000:48:00.0)`, with its host where there are several.

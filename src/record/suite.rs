@@ -1,7 +1,8 @@
-//! The names under which measurements are filed.
+//! The suites, under whose names measurements are filed, and the one table of their properties.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
 /// In the order in which they run: small collectives come last because they are known to hang on gfx12.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,50 +40,156 @@ pub enum Suite {
     PairsLatency,
 }
 
+/// What a suite makes a card do. A card that fails at one of these may still be sound at the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+pub enum Operation {
+    #[strum(serialize = "GEMMs")]
+    Gemm,
+    #[strum(serialize = "memory kernels")]
+    Memory,
+    #[strum(serialize = "copies to and from the host")]
+    HostCopy,
+    #[strum(serialize = "peer copies")]
+    Push,
+    #[strum(serialize = "pulled peer copies")]
+    Pull,
+    #[strum(serialize = "peer copies by kernel")]
+    KernelCopy,
+    #[strum(serialize = "staged copies")]
+    StagedCopy,
+    #[strum(serialize = "small peer transfers")]
+    PeerLatency,
+    #[strum(serialize = "collectives")]
+    Collective,
+}
+
+impl Operation {
+    /// Whether each card works on its own.
+    pub const fn is_local(self) -> bool {
+        matches!(self, Self::Gemm | Self::Memory | Self::HostCopy)
+    }
+}
+
+/// Which ranks a suite's measurements are of.
+#[derive(Clone, Copy, PartialEq)]
+enum Ranks {
+    EachCard,
+    /// A source and a destination: a matrix with two cells for each pair.
+    OrderedPairs,
+    /// A matrix with one cell for each pair.
+    Pairs,
+    /// The ends of concurrent flows.
+    Flows,
+    /// Groups, each at several sizes.
+    Groups,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Figure {
+    Rate,
+    Latency,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Needs {
+    OneRank,
+    TwoRanks,
+    OneGpu,
+    TwoGpus,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Runs {
+    ByDefault,
+    OnRequest,
+    /// It has a command of its own.
+    ByCommand,
+}
+
+struct Properties {
+    operation: Operation,
+    ranks: Ranks,
+    figure: Figure,
+    needs: Needs,
+    runs: Runs,
+    title: &'static str,
+}
+
 impl Suite {
-    /// The suites that have a cell for each pair of ranks.
-    pub const MATRICES: [Self; 8] = [
-        Self::P2p,
-        Self::P2pPull,
-        Self::P2pKernel,
-        Self::P2pStaged,
-        Self::P2pBidir,
-        Self::P2pLatency,
-        Self::Pairs,
-        Self::PairsLatency,
-    ];
-
-    /// Whether a cell's two ranks are a source and a destination.
-    pub const fn is_directed(self) -> bool {
-        matches!(self, Self::P2p | Self::P2pPull | Self::P2pKernel | Self::P2pStaged | Self::P2pLatency)
+    #[rustfmt::skip]
+    const fn properties(self) -> Properties {
+        use {Figure::*, Needs::*, Operation as Op, Ranks::*, Runs::*};
+        let (operation, ranks, figure, needs, runs, title) = match self {
+            Self::Gemm =>         (Op::Gemm,        EachCard,     Rate,    OneRank,  ByDefault, "GEMM throughput"),
+            Self::GemmLayouts =>  (Op::Gemm,        EachCard,     Rate,    OneRank,  OnRequest, "GEMM throughput by layout"),
+            Self::Memory =>       (Op::Memory,      EachCard,     Rate,    OneRank,  ByDefault, "Device memory bandwidth"),
+            Self::MemoryLadder => (Op::Memory,      EachCard,     Rate,    OneRank,  OnRequest, "Memory bandwidth, step by step"),
+            Self::HostCopy =>     (Op::HostCopy,    EachCard,     Rate,    OneGpu,   ByDefault, "Copies to and from the host"),
+            Self::P2p =>          (Op::Push,        OrderedPairs, Rate,    TwoRanks, ByDefault, "One-way P2P bandwidth"),
+            Self::P2pPull =>      (Op::Pull,        OrderedPairs, Rate,    TwoGpus,  OnRequest, "One-way P2P bandwidth, pulled"),
+            Self::P2pKernel =>    (Op::KernelCopy,  OrderedPairs, Rate,    TwoGpus,  OnRequest, "One-way P2P bandwidth, by kernel"),
+            Self::P2pStaged =>    (Op::StagedCopy,  OrderedPairs, Rate,    TwoGpus,  OnRequest, "One-way bandwidth, staged through the host"),
+            Self::P2pBidir =>     (Op::Push,        Pairs,        Rate,    TwoRanks, OnRequest, "Two-way P2P bandwidth, summed"),
+            Self::P2pLatency =>   (Op::PeerLatency, OrderedPairs, Latency, TwoRanks, OnRequest, "P2P latency"),
+            Self::Contention =>   (Op::Push,        Flows,        Rate,    TwoRanks, ByDefault, "Concurrent copies"),
+            Self::Pairs =>        (Op::Collective,  Pairs,        Rate,    TwoRanks, ByDefault, "Pairwise all-reduce bus bandwidth"),
+            Self::Tiers =>        (Op::Collective,  Groups,       Rate,    TwoRanks, ByDefault, "All-reduce bus bandwidth by group"),
+            Self::Sweep =>        (Op::Collective,  Groups,       Rate,    OneRank,  ByCommand, "Collective sweep"),
+            Self::PairsLatency => (Op::Collective,  Pairs,        Latency, TwoRanks, ByDefault, "Pairwise all-reduce latency"),
+        };
+        Properties { operation, ranks, figure, needs, runs, title }
     }
 
-    pub const fn is_collective(self) -> bool {
-        matches!(self, Self::Pairs | Self::Tiers | Self::Sweep | Self::PairsLatency)
+    /// The suites of a bare `collbench`.
+    pub fn defaults() -> Vec<Self> {
+        Self::iter().filter(|suite| suite.properties().runs == Runs::ByDefault).collect()
     }
 
-    pub const fn is_latency(self) -> bool {
-        matches!(self, Self::P2pLatency | Self::PairsLatency)
+    /// The suites that `run` takes by name.
+    pub fn runnable() -> impl Iterator<Item = Self> {
+        Self::iter().filter(|suite| suite.properties().runs != Runs::ByCommand)
+    }
+
+    pub fn matrices() -> impl Iterator<Item = Self> {
+        Self::iter().filter(|suite| suite.is_matrix())
     }
 
     pub const fn title(self) -> &'static str {
-        match self {
-            Self::Gemm => "GEMM throughput",
-            Self::GemmLayouts => "GEMM throughput by layout",
-            Self::Memory => "Device memory bandwidth",
-            Self::MemoryLadder => "Memory bandwidth, step by step",
-            Self::HostCopy => "Copies to and from the host",
-            Self::P2p => "One-way P2P bandwidth",
-            Self::P2pPull => "One-way P2P bandwidth, pulled",
-            Self::P2pKernel => "One-way P2P bandwidth, by kernel",
-            Self::P2pStaged => "One-way bandwidth, staged through the host",
-            Self::P2pBidir => "Two-way P2P bandwidth, summed",
-            Self::P2pLatency => "P2P latency",
-            Self::Contention => "Concurrent copies",
-            Self::Pairs => "Pairwise all-reduce bus bandwidth",
-            Self::Tiers => "All-reduce bus bandwidth by group",
-            Self::Sweep => "Collective sweep",
-            Self::PairsLatency => "Pairwise all-reduce latency",
-        }
+        self.properties().title
+    }
+
+    pub const fn operation(self) -> Operation {
+        self.properties().operation
+    }
+
+    pub const fn is_collective(self) -> bool {
+        matches!(self.operation(), Operation::Collective)
+    }
+
+    /// Whether it has a cell for each pair of ranks.
+    pub const fn is_matrix(self) -> bool {
+        matches!(self.properties().ranks, Ranks::OrderedPairs | Ranks::Pairs)
+    }
+
+    /// Whether a cell's two ranks are a source and a destination.
+    pub const fn is_directed(self) -> bool {
+        matches!(self.properties().ranks, Ranks::OrderedPairs)
+    }
+
+    pub const fn has_sizes(self) -> bool {
+        matches!(self.properties().ranks, Ranks::Groups)
+    }
+
+    pub const fn is_latency(self) -> bool {
+        matches!(self.properties().figure, Figure::Latency)
+    }
+
+    pub const fn needs_gpus(self) -> bool {
+        matches!(self.properties().needs, Needs::OneGpu | Needs::TwoGpus)
+    }
+
+    pub const fn needs_two_ranks(self) -> bool {
+        matches!(self.properties().needs, Needs::TwoRanks | Needs::TwoGpus)
     }
 }

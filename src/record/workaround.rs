@@ -1,39 +1,48 @@
-//! Settings that are known to get a hung collective library going again.
+//! Settings that may get a hung collective library going again. `retry` decides when to try them.
 
-use super::{IncidentKind, Record, Suite};
+use std::fmt;
+use std::str::FromStr;
 
-/// In the order in which to try them. RCCL's LL protocol deadlocks on gfx12 with ROCm 7.2, and broken peer access
-/// hangs either vendor's library.
-const WORKAROUNDS: [(&str, &str); 2] = [("NCCL_PROTO", "Simple"), ("NCCL_P2P_DISABLE", "1")];
+/// A variable of RCCL and NCCL, with its value.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Workaround {
+    /// Avoids the LL protocol, which deadlocks on gfx12.
+    SimpleProtocol,
+    /// Sends everything through host memory, where peer access is broken.
+    NoPeerToPeer,
+    /// Names the network interface over which the ranks find each other.
+    SocketInterface(String),
+    /// Whatever else a stored run names.
+    Other(String),
+}
 
-impl Record {
-    /// The workarounds that bear on a suite, as `NAME=VALUE`, each with whether it is in force.
-    fn workarounds(&self, suite: Suite) -> impl Iterator<Item = (String, bool)> {
-        let applies = suite.is_collective() && self.uses_gpu_libraries();
-        WORKAROUNDS.iter().filter(move |_| applies).map(|(name, value)| {
-            (format!("{name}={value}"), self.variables.get(*name).is_some_and(|set| set.eq_ignore_ascii_case(value)))
-        })
-    }
-
-    pub fn workaround_in_force(&self, suite: Suite) -> Option<String> {
-        let in_force: Vec<String> = self.workarounds(suite).filter_map(|(text, set)| set.then_some(text)).collect();
-        (!in_force.is_empty()).then(|| in_force.join(" "))
-    }
-
-    /// What to resume with after the latest hang: the workarounds in force and the next one.
-    pub fn workaround_to_try(&self) -> Option<Vec<String>> {
-        let hang = self.incidents.iter().rfind(|incident| incident.kind == IncidentKind::Hang);
-        let suite = hang.filter(|hang| !hang.completed_later)?.suite?;
-        let (next, _) = self.workarounds(suite).find(|(_, set)| !set)?;
-        Some(self.workarounds(suite).filter_map(|(text, set)| set.then_some(text)).chain([next]).collect())
-    }
-
-    /// The command that resumes the run, with the workaround to try. `env` reaches the ranks under every launcher.
-    pub fn retry_command(&self) -> Option<String> {
-        let command = self.resume_command.as_ref()?;
-        Some(match self.workaround_to_try() {
-            Some(settings) => command.replacen("collbench ", &format!("env {} collbench ", settings.join(" ")), 1),
-            None => command.clone(),
-        })
+impl Workaround {
+    /// The variable's name and value.
+    pub fn variable(&self) -> (&str, &str) {
+        match self {
+            Self::SimpleProtocol => ("NCCL_PROTO", "Simple"),
+            Self::NoPeerToPeer => ("NCCL_P2P_DISABLE", "1"),
+            Self::SocketInterface(interface) => ("NCCL_SOCKET_IFNAME", interface),
+            Self::Other(text) => text.split_once('=').unwrap_or((text, "")),
+        }
     }
 }
+
+impl fmt::Display for Workaround {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, value) = self.variable();
+        write!(f, "{name}={value}")
+    }
+}
+
+impl FromStr for Workaround {
+    type Err = std::convert::Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let value = text.split_once('=').map_or("", |(_, value)| value);
+        let known = [Self::SimpleProtocol, Self::NoPeerToPeer, Self::SocketInterface(value.to_owned())];
+        Ok(known.into_iter().find(|known| known.to_string() == text).unwrap_or_else(|| Self::Other(text.to_owned())))
+    }
+}
+
+crate::text::stored_as_text!(Workaround);

@@ -55,7 +55,7 @@ impl<'a> Matrix<'a> {
 
     /// Every matrix that the record holds.
     pub fn all(record: &'a Record, graph: &Graph) -> Vec<Self> {
-        let suites = Suite::MATRICES.into_iter().chain([Suite::Contention]);
+        let suites = Suite::matrices().chain([Suite::Contention]);
         suites.filter_map(|suite| Self::of(record, graph, suite)).collect()
     }
 

@@ -54,6 +54,14 @@ impl Communicators {
         AfterStep::Keep
     }
 
+    /// Forgets those that have any of these ranks in them, and returns their other members.
+    pub fn forget_ranks(&mut self, ranks: &[Rank]) -> Vec<Rank> {
+        let stale =
+            self.kept.iter().filter(|members| members.iter().any(|rank| ranks.contains(rank))).cloned().collect_vec();
+        stale.iter().for_each(|members| self.forget(members));
+        stale.into_iter().flatten().filter(|rank| !ranks.contains(rank)).sorted().dedup().collect()
+    }
+
     fn forget(&mut self, members: &[Rank]) {
         if self.kept.remove(members) {
             members.iter().for_each(|rank| *self.kept_per_rank.entry(*rank).or_default() -= 1);
@@ -64,10 +72,14 @@ impl Communicators {
         self.kept_per_rank.get(&rank).copied().unwrap_or(0)
     }
 
+    pub fn must_be_made_for(&self, step: &Step) -> bool {
+        self.must_be_made(&self.members(step))
+    }
+
     /// The steps whose communicators are still to be made, in batches that share no rank. None if the ranks could not
     /// keep them all, or if there is only one.
     pub fn batches(&self, steps: &[Step]) -> Vec<Vec<Step>> {
-        let needy = steps.iter().filter(|step| self.must_be_made(&self.members(step)));
+        let needy = steps.iter().filter(|step| self.must_be_made_for(step));
         let mut needy = needy.unique_by(|step| self.members(step)).collect_vec();
         let new_per_rank = needy.iter().flat_map(|step| self.members(step)).counts();
         if needy.len() < 2 || new_per_rank.iter().any(|(rank, new)| self.kept_by(*rank) + new > MAX_KEPT_PER_RANK) {

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::shared_journal::SharedJournal;
 use super::simulation::play;
 use crate::plan::{BackendKind, Plan, Settings, Step, SuitePlan, costs};
 use crate::record::Record;
@@ -13,7 +14,11 @@ const MAX_CASES: usize = 200;
 const CPU_OVERHEAD: f64 = 1.5;
 
 /// Fills in the plan's estimates.
-pub fn estimate(plan: &mut Plan, record: &Record, settings: &Settings) -> Result<()> {
+pub fn estimate(plan: &mut Plan, journal: &SharedJournal) -> Result<()> {
+    let (record, settings) = {
+        let journal = journal.lock();
+        (Record { measurements: Vec::new(), ..journal.record().clone() }, journal.settings().clone())
+    };
     if record.on_cpus() {
         for suite in &mut plan.suites {
             let in_turn: usize =
@@ -24,8 +29,8 @@ pub fn estimate(plan: &mut Plan, record: &Record, settings: &Settings) -> Result
     }
     let sample = Plan { suites: plan.suites.iter().map(sample_of).collect(), ..Plan::default() };
     let settings =
-        Settings { backend: BackendKind::Sim, topology: None, faults: Vec::new(), duration: None, ..settings.clone() };
-    let seconds = play(record, settings, &sample)?.seconds;
+        Settings { backend: BackendKind::Sim, topology: None, faults: Vec::new(), duration: None, ..settings };
+    let seconds = play(&record, settings, &sample)?.seconds;
     for (suite, sample) in plan.suites.iter_mut().zip(&sample.suites) {
         let scale = suite.measurements() as f64 / sample.measurements().max(1) as f64;
         suite.estimated_seconds = scale * seconds.get(&suite.suite).copied().unwrap_or(0.0);

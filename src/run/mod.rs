@@ -1,64 +1,53 @@
-//! Carrying out a plan: start-up, warm-up, sampling, checks and deadlines, once for every backend.
+//! Carrying out a plan: start-up, warm-up, sampling, checks and recovery, once for every backend.
 
-mod clock;
 mod communicators;
+mod ending;
 mod estimate;
 mod executor;
 mod opening;
 mod phase;
 mod placement;
 mod progress;
+mod queue;
 mod repeats;
-mod rescue;
+mod runner;
 mod samples;
+mod sampling;
 mod schedule;
+mod sensors;
 mod shared_journal;
 mod simulation;
 mod stall;
 mod startup;
 mod step;
 mod together;
+mod workers;
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
+pub use ending::Ending;
 pub use opening::Job;
 pub use simulation::simulate;
 
-use self::opening::{open_journal, plan};
-use self::phase::START_UP_ALLOWANCE;
 use self::progress::Progress;
-use self::schedule::Schedule;
+use self::runner::Runner;
 use self::shared_journal::SharedJournal;
-use self::stall::Stall;
 use self::startup::Startup;
 use crate::backend::CallState;
-use crate::folder::{Entry, InFlight, RunFolder};
+use crate::folder::{Entry, RunFolder};
 use crate::plan::Plan;
-use crate::ranks::{self, Coordinator, Launcher, Watchdog};
-use crate::record::{Incident, IncidentKind, Record, Verdict};
+use crate::ranks::{self, Coordinator, Launcher, Watchdog, deadlines};
+use crate::record::Incident;
 
-/// Diagnoses a record, writes its folder, prints it, and returns the exit code.
-pub type Conclude = Arc<dyn Fn(Record, &RunFolder) -> u8 + Send + Sync>;
-
-pub enum Ending {
-    Exit(u8),
-    /// A dry run's plan.
-    Planned(Box<Record>, Plan),
-}
-
-/// Why a run stops early.
+/// Why a job cannot go on.
 enum Halt {
-    Hang(Box<Incident>),
+    /// A rank itself is stuck, which no new worker can mend.
+    Hang(Vec<Incident>),
     Error(anyhow::Error),
-}
-
-impl Halt {
-    fn hang(stall: &Stall, step: &InFlight, shared: &SharedJournal) -> Self {
-        Self::Hang(Box::new(stall.incident(step, shared.neighbours())))
-    }
 }
 
 impl From<anyhow::Error> for Halt {
@@ -67,126 +56,137 @@ impl From<anyhow::Error> for Halt {
     }
 }
 
-/// The life of every rank but 0. Errors are rank 0's to report.
-pub fn follow(launcher: &Launcher, timeout: Duration, conclude: Conclude) -> Result<()> {
-    let (job_info, rank) = (Arc::new(OnceLock::new()), launcher.rank);
-    let known = Arc::clone(&job_info);
-    let timeout = timeout + START_UP_ALLOWANCE;
-    let watchdog =
-        Watchdog::start(timeout, |_| (), move |alarm| rescue::on_other_rank(alarm, rank, known.get(), &conclude))?;
-    watchdog.arm(Instant::now() + timeout + START_UP_ALLOWANCE);
-    if let Ok(mut transport) = ranks::connect(launcher) {
-        ranks::serve(transport.as_mut(), rank, CallState::default(), &watchdog, |received| {
-            drop(job_info.set(received))
-        });
-    }
-    Ok(())
+/// How rank 0's measuring thread ended.
+enum Outcome {
+    Finished,
+    Planned(Plan),
+    CouldNotStart(anyhow::Error),
+    Halted(Halt),
 }
 
-/// The life of rank 0, or of the only process. Even a `job` that failed to parse must release the other ranks.
-pub fn lead(job: Result<Job>, launcher: Option<Launcher>, quiet: bool, conclude: Conclude) -> Result<Ending> {
-    let started = Instant::now();
-    let is_new = matches!(job, Ok(Job::New { .. }));
-    let (shared, folder) = match job.and_then(|job| open_journal(job, launcher)) {
-        Ok(opened) => opened,
-        Err(error) => {
-            let transport = launcher.and_then(|launcher| ranks::connect(&launcher).ok());
-            Coordinator::new(transport, Watchdog::default(), CallState::default()).disband();
-            return Err(error);
-        }
-    };
-    let call_state = CallState::default();
-    let watchdog = watch(&shared, folder.clone(), &call_state, Arc::clone(&conclude))?;
-    let give_up = |error: anyhow::Error| {
-        folder.iter().filter(|_| is_new).for_each(RunFolder::discard);
-        error
-    };
-
-    call_state.await_peers("MPI_Init");
-    watchdog.arm(Instant::now() + watchdog.timeout());
-    let transport = launcher.as_ref().map(ranks::connect).transpose().map_err(give_up)?;
-    let mut coordinator = Coordinator::new(transport, watchdog, call_state);
-    let run_folder = folder.as_ref().and_then(|folder| std::path::absolute(folder.path()).ok());
-    let prepared = Startup { coordinator: &mut coordinator, shared: &shared, run_folder }
-        .run()
-        .and_then(|started| Ok(plan(&shared, started)?));
-
-    let halt = match (prepared, &folder) {
-        (Err(Halt::Error(error)), _) => {
-            coordinator.dismiss();
-            return Err(give_up(error));
-        }
-        (Err(hang), _) => Some(hang),
-        (Ok(mut plan), None) => {
-            coordinator.dismiss();
-            let journal = shared.journal();
-            estimate::estimate(&mut plan, journal.record(), journal.settings())?;
-            return Ok(Ending::Planned(Box::new(journal.record().clone()), plan));
-        }
-        (Ok(plan), Some(folder)) => {
-            let mut progress = Progress::new(quiet, launcher.is_some());
-            progress.say(format!("{}, into {}", shared.journal().record().headline(), folder.path().display()));
-            Schedule::new(&mut coordinator, &shared, progress).run(&plan, started.elapsed()).err()
-        }
-    };
-    Ok(Ending::Exit(finish(halt, coordinator, &shared, folder.as_ref(), &conclude)))
-}
-
-fn watch(
-    shared: &SharedJournal,
+/// A job on rank 0, or on the only process, whose journal is open.
+pub struct Run {
+    journal: SharedJournal,
+    /// A dry run has none.
     folder: Option<RunFolder>,
-    call_state: &CallState,
-    conclude: Conclude,
-) -> Result<Watchdog> {
-    let (shared, call_state) = (shared.clone(), call_state.clone());
-    let timeout = shared.journal().settings().timeout + START_UP_ALLOWANCE;
-    let noted = shared.clone();
-    Watchdog::start(
-        timeout,
-        move |panic| rescue::note_panic(&noted, panic),
-        move |alarm| match &folder {
-            Some(folder) => rescue::on_rank_zero(alarm, &shared, folder, &call_state, &conclude),
-            None => Verdict::Incomplete.exit_code(),
-        },
-    )
+    launcher: Option<Launcher>,
+    is_new: bool,
 }
 
-fn finish(
-    halt: Option<Halt>,
-    mut coordinator: Coordinator,
-    shared: &SharedJournal,
-    folder: Option<&RunFolder>,
-    conclude: &Conclude,
-) -> u8 {
-    let incident = match halt {
-        Some(Halt::Hang(incident)) => Some(*incident),
-        Some(Halt::Error(error)) => {
-            eprintln!("error: {error:#}");
-            Some(rescue::step_in_flight(&shared.journal()).incident(
-                IncidentKind::Interrupted,
-                Vec::new(),
-                vec![format!("{error:#}")],
-            ))
+impl Run {
+    /// Creates or reopens the journal. Even a `job` that failed to parse must release the other ranks.
+    pub fn start(job: Result<Job>, launcher: Option<Launcher>) -> Result<Self> {
+        let is_new = matches!(job, Ok(Job::New { .. }));
+        match job.and_then(|job| opening::open_journal(job, launcher)) {
+            Ok((journal, folder)) => Ok(Self { journal, folder, launcher, is_new }),
+            Err(error) => {
+                let transport = launcher.and_then(|launcher| ranks::connect(&launcher).ok());
+                Coordinator::new(transport, Watchdog::default(), CallState::default(), deadlines::DEFAULT_TIMEOUT)
+                    .finish();
+                Err(error)
+            }
         }
-        None => {
-            coordinator.disband();
-            shared.note(Entry::Finished).unwrap_or_else(|error| eprintln!("error: {error:#}"));
-            None
+    }
+
+    /// Measures until the plan is done or the job cannot go on.
+    pub fn measure(self, quiet: bool) -> Result<Ending> {
+        let call_state = CallState::default();
+        let job = MeasuringThread {
+            journal: self.journal.clone(),
+            folder: self.folder.as_ref().map(|folder| folder.path().to_owned()),
+            launcher: self.launcher,
+            call_state: call_state.clone(),
+            quiet,
+        };
+        Ok(match Watchdog::watch(move |watchdog| job.run(watchdog))? {
+            Ok(Outcome::Finished) => ending::finished(&self.journal, self.folder),
+            Ok(Outcome::Planned(plan)) => Ending::Planned(Box::new(self.journal.lock().record().clone()), plan),
+            Ok(Outcome::CouldNotStart(error)) => {
+                if let Some(folder) = self.folder.filter(|_| self.is_new) {
+                    folder.discard();
+                }
+                return Err(error);
+            }
+            Ok(Outcome::Halted(halt)) => ending::after_halt(halt, &self.journal, self.folder),
+            Err(alarm) => ending::after_alarm(alarm, &call_state, &self.journal, self.folder),
+        })
+    }
+}
+
+/// What the thread that owns MPI and the workers is given.
+struct MeasuringThread {
+    journal: SharedJournal,
+    folder: Option<PathBuf>,
+    launcher: Option<Launcher>,
+    call_state: CallState,
+    quiet: bool,
+}
+
+impl MeasuringThread {
+    fn run(self, watchdog: Watchdog) -> Outcome {
+        let (began, timeout) = (std::time::Instant::now(), self.journal.lock().settings().timeout);
+        self.call_state.await_peers("MPI_Init");
+        watchdog.arm(deadlines::outside_steps(timeout));
+        let transport = match self.launcher.as_ref().map(ranks::connect).transpose() {
+            Ok(transport) => transport,
+            Err(error) => return Outcome::CouldNotStart(error),
+        };
+        watchdog.disarm();
+        let mut coordinator = Coordinator::new(transport, watchdog, self.call_state.clone(), timeout);
+        let outcome = self.start_and_measure(&mut coordinator, began.elapsed());
+        if matches!(outcome, Outcome::Halted(_)) {
+            // Peers may still be writing to its buffers.
+            std::mem::forget(coordinator);
+        } else {
+            coordinator.finish();
         }
-    };
-    let ends_abruptly = incident.is_some();
-    let mut journal = shared.journal();
-    let code = match folder {
-        Some(folder) => rescue::close_the_run(&mut journal, folder, incident, conclude),
-        None => {
-            eprintln!(
-                "error: the start-up hung. {}",
-                incident.map(|incident| incident.evidence.join(" ")).unwrap_or_default()
-            );
-            Verdict::Fail.exit_code()
+        outcome
+    }
+
+    fn start_and_measure(&self, coordinator: &mut Coordinator, mpi_init: Duration) -> Outcome {
+        let run_folder = self.folder.as_ref().and_then(|folder| std::path::absolute(folder).ok());
+        let started = Startup { coordinator, journal: &self.journal, run_folder }.run();
+        let (mut plan, workers) = match started.and_then(|started| Ok(opening::plan(&self.journal, started)?)) {
+            Ok(planned) => planned,
+            Err(Halt::Error(error)) => {
+                workers::dismiss_all(coordinator);
+                return Outcome::CouldNotStart(error);
+            }
+            Err(hang) => return Outcome::Halted(hang),
+        };
+        let mut progress = Progress::new(self.quiet, self.launcher.is_some());
+        let Some(folder) = &self.folder else {
+            workers::dismiss_all(coordinator);
+            return estimate::estimate(&mut plan, &self.journal)
+                .map_or_else(Outcome::CouldNotStart, |()| Outcome::Planned(plan));
+        };
+        progress.say(format!("{}, into {}", self.journal.lock().record().headline(), folder.display()));
+        if progress.has_bar() && !coordinator.is_simulated() && estimate::estimate(&mut plan, &self.journal).is_ok() {
+            progress.expect(&plan);
         }
-    };
-    // A signal from here on has nothing left to record.
-    std::mem::forget(journal);
-    if ends_abruptly { ranks::end_job(code) } else { code }
+        let seconds = coordinator.now() + if coordinator.is_simulated() { 0.0 } else { mpi_init.as_secs_f64() };
+        let measured = self
+            .journal
+            .append(Entry::Seconds { suite: None, seconds })
+            .map_err(Halt::from)
+            .and_then(|()| schedule::run(&mut Runner::new(coordinator, &self.journal, workers, progress), &plan));
+        measured.map_or_else(Outcome::Halted, |()| Outcome::Finished)
+    }
+}
+
+/// The life of every rank but 0. Errors are rank 0's to report.
+pub fn follow(launcher: Launcher, timeout: Duration) -> Result<Ending> {
+    let job_info = Arc::new(OnceLock::new());
+    let received = Arc::clone(&job_info);
+    let served = Watchdog::watch(move |watchdog| {
+        // Rank 0 gets the first chance to name a rank that never starts.
+        watchdog.arm(deadlines::outside_steps(deadlines::outside_steps(timeout)));
+        if let Ok(mut transport) = ranks::connect(&launcher) {
+            ranks::serve(transport.as_mut(), launcher.rank, timeout, &watchdog, |info| drop(received.set(info)));
+        }
+    })?;
+    Ok(match served {
+        Ok(()) => Ending::Dismissed,
+        Err(alarm) => ending::of_follower(&alarm, launcher.rank, job_info.get()),
+    })
 }

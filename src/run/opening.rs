@@ -8,11 +8,12 @@ use anyhow::{Result, ensure};
 use super::phase::START_UP;
 use super::shared_journal::SharedJournal;
 use super::startup::Started;
+use super::workers::Workers;
 use crate::backend::gpu;
 use crate::folder::{Entry, InFlight, Journal, RunFolder};
 use crate::plan::{Hardware, Plan, Settings};
-use crate::ranks::Launcher;
-use crate::record::{Origin, Record};
+use crate::ranks::{LaunchCommand, Launcher};
+use crate::record::{DeviceDetails, Origin, Record};
 use crate::text::shell_word;
 
 pub enum Job {
@@ -31,14 +32,15 @@ pub enum Job {
 
 /// A dry run has no folder.
 pub fn open_journal(job: Job, launcher: Option<Launcher>) -> Result<(SharedJournal, Option<RunFolder>)> {
-    let launch = launcher.map(|launcher| launcher.command()).unwrap_or_default();
-    let resume_command =
-        |folder: &RunFolder| format!("{launch}collbench --resume {}", shell_word(&folder.path().to_string_lossy()));
+    let launch = LaunchCommand::of_this_process(launcher);
+    let resume_command = |folder: &RunFolder| {
+        format!("{}{} --resume {}", launch.launcher, launch.program, shell_word(&folder.path().to_string_lossy()))
+    };
     let (mut journal, folder) = match job {
         Job::New { record, settings, dry_run: true, .. } => (Journal::in_memory(*record, *settings), None),
         Job::New { mut record, settings, out, .. } => {
             let folder = RunFolder::create(out.as_deref())?;
-            record.command.insert_str(0, &launch);
+            record.command.insert_str(0, &launch.launcher);
             (record.resume_command, record.variables) = (Some(resume_command(&folder)), gpu::variables());
             let journal =
                 Journal::create(&folder.journal_path(), *record, *settings).inspect_err(|_| folder.discard())?;
@@ -63,8 +65,8 @@ pub fn open_journal(job: Job, launcher: Option<Launcher>) -> Result<(SharedJourn
 }
 
 /// Plans for the started ranks, and puts them on record or, in a resumed run, holds them against the record.
-pub fn plan(shared: &SharedJournal, mut started: Started) -> Result<Plan> {
-    let mut journal = shared.journal();
+pub fn plan(shared: &SharedJournal, mut started: Started) -> Result<(Plan, Workers)> {
+    let mut journal = shared.lock();
     let is_resumed = !journal.record().devices.is_empty();
     if is_resumed {
         check_same_hardware(journal.record(), &started.record)?;
@@ -83,14 +85,14 @@ pub fn plan(shared: &SharedJournal, mut started: Started) -> Result<Plan> {
         journal.append(Entry::Start { record: Box::new(started.record), settings: Box::new(started.settings) })?;
         journal.append(Entry::End { slot: 0 })?;
     }
-    if let Some((set, note)) = started.own_variables {
-        journal.append(Entry::Variables { set, note })?;
+    if let Some(note) = started.reason_for_variables {
+        journal.append(Entry::Variables { set: started.workers.variables.clone(), note })?;
     }
     for suite in &plan.suites {
         log::info!("planned {}: {} measurements in {} steps", suite.suite, suite.measurements(), suite.steps().count());
     }
     plan.skipped.iter().for_each(|reason| log::info!("skipping {reason}"));
-    Ok(plan)
+    Ok((plan, started.workers))
 }
 
 fn check_same_hardware(stored: &Record, now: &Record) -> Result<()> {
@@ -103,7 +105,10 @@ fn check_same_hardware(stored: &Record, now: &Record) -> Result<()> {
     );
     for (before, after) in stored.devices.iter().zip(&now.devices) {
         let (was, is) = (before.identity(), after.identity());
-        ensure!(was == is, "rank {} was {was} and is now {is}; {refusal}", before.rank);
+        // A card that could not be opened has told nothing of itself.
+        let is_unknown =
+            before.id == after.id && [before, after].iter().any(|card| card.details == DeviceDetails::default());
+        ensure!(was == is || is_unknown, "rank {} was {was} and is now {is}; {refusal}", before.rank);
     }
     Ok(())
 }

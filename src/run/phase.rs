@@ -1,4 +1,4 @@
-//! Requests outside any step, such as those of the start-up. A failure in one ends the run.
+//! Requests outside any step, such as those of the start-up.
 
 use std::time::Duration;
 
@@ -9,36 +9,84 @@ use super::Halt;
 use super::shared_journal::SharedJournal;
 use super::stall::Stall;
 use crate::folder::InFlight;
-use crate::ranks::{Coordinator, Request, Response};
+use crate::ranks::{Coordinator, Outcome, Reply, Request, Response, deadlines};
 use crate::units::{Rank, rank_list};
 
 pub const START_UP: &str = "the start-up";
-/// Starting many processes and loading a runtime take time that no step's deadline should have to cover.
-pub const START_UP_ALLOWANCE: Duration = Duration::from_secs(4);
 
 pub struct Phase<'a> {
     /// What a hang is said to be in.
-    pub name: &'a str,
-    pub shared: &'a SharedJournal,
-    pub timeout: Duration,
+    name: &'a str,
+    journal: &'a SharedJournal,
+    limit: Option<Duration>,
 }
 
-impl Phase<'_> {
-    /// The responses in rank order, or the lowest rank's failure with all the ranks that share it.
+impl<'a> Phase<'a> {
+    pub fn new(name: &'a str, journal: &'a SharedJournal) -> Self {
+        Self { name, journal, limit: None }
+    }
+
+    /// With another limit than the usual one outside steps.
+    pub fn within(&self, limit: Duration) -> Self {
+        Self { limit: Some(limit), ..*self }
+    }
+
+    pub fn in_flight(&self) -> InFlight {
+        InFlight::phase(self.name)
+    }
+
+    /// The responses in rank order. Any failure ends the job.
     pub fn ask(&self, coordinator: &mut Coordinator, requests: Vec<(Rank, Request)>) -> Result<Vec<Response>, Halt> {
-        let outcome = coordinator.ask(requests, self.timeout);
+        let outcome = self.exchange(coordinator, requests);
         if let Some(stall) = Stall::of(&outcome) {
-            return Err(Halt::hang(&stall, &InFlight::phase(self.name), self.shared));
+            return Err(self.hang(&stall));
         }
-        let replies = outcome.replies.into_iter().sorted_by_key(|(rank, _)| *rank);
-        let (responses, failures): (Vec<_>, Vec<_>) =
-            replies.map(|(rank, reply)| reply.result.map_err(|failure| (rank, failure.message))).partition_result();
-        let Some((_, first)) = failures.first() else { return Ok(responses) };
+        let (mut responses, mut failures) = (Vec::new(), Vec::new());
+        for (rank, reply) in outcome.replies.into_iter().sorted_by_key(|(rank, _)| *rank) {
+            match reply {
+                Reply::Answered(Ok(response)) => responses.push(response),
+                Reply::Answered(Err(failure)) => failures.push((rank, failure.message)),
+                Reply::Lost(_) => {}
+            }
+        }
+        if failures.is_empty() { Ok(responses) } else { Err(self.error(&failures)) }
+    }
+
+    /// Each rank's reply, in rank order. Only a rank that is itself silent ends the job.
+    pub fn ask_each(
+        &self,
+        coordinator: &mut Coordinator,
+        requests: Vec<(Rank, Request)>,
+    ) -> Result<Vec<(Rank, Reply)>, Halt> {
+        let outcome = self.exchange(coordinator, requests);
+        match Stall::of(&outcome) {
+            Some(stall) if !stall.silent.is_empty() => Err(self.hang(&stall)),
+            _ => Ok(outcome.replies.into_iter().sorted_by_key(|(rank, _)| *rank).collect()),
+        }
+    }
+
+    fn exchange(&self, coordinator: &mut Coordinator, requests: Vec<(Rank, Request)>) -> Outcome {
+        let limit = self.limit.unwrap_or(deadlines::outside_steps(coordinator.timeout()));
+        coordinator.ask(requests, limit)
+    }
+
+    pub fn hang(&self, stall: &Stall) -> Halt {
+        Halt::Hang(vec![stall.incident(&self.in_flight(), self.journal.neighbours())])
+    }
+
+    /// The first of the failures, with all the ranks that share it.
+    pub fn error(&self, failures: &[(Rank, String)]) -> Halt {
+        let first = failures.first().map_or("", |(_, message)| message);
         let who = match failures.iter().filter(|(_, message)| message == first).map(|(rank, _)| *rank).collect_vec()[..]
         {
-            [rank] => self.shared.journal().record().describe(rank),
+            [rank] => self.journal.lock().record().describe(rank),
             ref ranks => format!("rank {}", rank_list(ranks)),
         };
-        Err(anyhow!("{who}: {first}").into())
+        anyhow!("{who}: {first}").into()
     }
+}
+
+/// The same request for each of the ranks.
+pub fn to_each(ranks: impl IntoIterator<Item = Rank>, request: &Request) -> Vec<(Rank, Request)> {
+    ranks.into_iter().map(|rank| (rank, request.clone())).collect()
 }

@@ -1,43 +1,101 @@
 //! What the user sees while a run goes on: a line for each suite on standard error, and a live bar on the terminal.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use crate::plan::SuitePlan;
-use crate::record::{Measurement, Suite};
+use console::Term;
+use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::plan::Plan;
+use crate::record::{Measurement, Status, Suite};
 use crate::units::figure;
 
-const BAR_WIDTH: usize = 24;
-const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
+const TEMPLATE: &str = "[{bar:24}] {prefix} {pos}/{len}{msg}";
+const REDRAWS_PER_SECOND: u8 = 10;
+/// A launcher passes a line on a moment after it was written, and it must not land on the bar.
+const PAUSE_AFTER_A_LINE: Duration = Duration::from_millis(100);
 
 pub struct Progress {
     quiet: bool,
     /// A launcher hides whether the streams are redirected, so the bar goes to the terminal itself and never to a log.
-    terminal: Option<File>,
-    last_drawn: Instant,
-    counting: Option<Count>,
+    terminal: Option<Term>,
+    bar: Option<ProgressBar>,
+    last_line: Instant,
+    count: Count,
+    /// The estimated seconds of the suites that have not ended.
+    estimates: BTreeMap<Suite, f64>,
+    /// The estimated and the real seconds of those that have.
+    ended: (f64, f64),
     /// Off for the simulator, which is over before anyone could watch.
     pub tells_sizes: bool,
 }
 
+/// What the bar counts.
+#[derive(Default)]
 struct Count {
     what: String,
+    /// The suite whose first pass it is.
+    suite: Option<Suite>,
     done: usize,
     total: usize,
+    is_soak: bool,
 }
 
 impl Progress {
     pub fn new(quiet: bool, under_launcher: bool) -> Self {
-        let is_watched = !quiet && (under_launcher || std::io::stderr().is_terminal());
-        let terminal = is_watched.then(|| File::options().write(true).open("/dev/tty").ok()).flatten();
-        Self { quiet, terminal, last_drawn: Instant::now(), counting: None, tells_sizes: true }
+        let is_watched =
+            !quiet && !log::log_enabled!(log::Level::Info) && (under_launcher || std::io::stderr().is_terminal());
+        let open = || {
+            let file = File::options().read(true).write(true).open("/dev/tty").ok()?;
+            Some(Term::read_write_pair(file.try_clone().ok()?, file))
+        };
+        Self {
+            quiet,
+            terminal: if is_watched { open() } else { None },
+            bar: None,
+            last_line: Instant::now(),
+            count: Count::default(),
+            estimates: BTreeMap::new(),
+            ended: (0.0, 0.0),
+            tells_sizes: true,
+        }
+    }
+
+    pub fn has_bar(&self) -> bool {
+        self.terminal.is_some()
+    }
+
+    /// Takes the plan's estimates, from which the time left comes.
+    pub fn expect(&mut self, plan: &Plan) {
+        self.estimates = plan.suites.iter().map(|suite| (suite.suite, suite.estimated_seconds)).collect();
     }
 
     /// Starts a bar of measurements. It moves within a step too, since a whole sweep is one.
-    pub fn count(&mut self, what: impl Display, total: usize) {
-        self.counting = Some(Count { what: what.to_string(), done: 0, total });
+    pub fn start_suite(&mut self, suite: Suite, done: usize, total: usize) {
+        if let Some(estimate) = self.estimates.get_mut(&suite).filter(|_| done >= total) {
+            *estimate = 0.0;
+        }
+        self.count = Count { what: suite.to_string(), suite: Some(suite), done, total, is_soak: false };
+        self.draw();
+    }
+
+    pub fn start_suspects(&mut self, suite: Suite, total: usize) {
+        self.count =
+            Count { what: format!("{suite}, suspects again"), suite: Some(suite), done: 0, total, is_soak: false };
+    }
+
+    pub fn show_soak(&mut self, soaked: f64, seconds: f64) {
+        self.count = Count {
+            what: "soak, seconds".to_owned(),
+            suite: None,
+            done: soaked as usize,
+            total: seconds as usize,
+            is_soak: true,
+        };
+        self.draw();
     }
 
     /// A sweep's rows wait for its suspects to be measured again, so meanwhile each size gets a line here.
@@ -47,52 +105,82 @@ impl Progress {
             let result = point.value.map_or(point.status.to_string(), |value| format!("{} GB/s busbw", figure(value)));
             self.say(format_args!("# {:>10} {result:>20}  {}", point.bytes, point.curve_name()));
         }
-        self.advance(measurements.len());
-    }
-
-    pub fn advance(&mut self, measurements: usize) {
-        let Some(mut count) = self.counting.take() else { return };
-        count.done += measurements;
-        self.show(&count.what, count.done, count.total);
-        self.counting = Some(count);
-    }
-
-    /// Shows a bar of anything else, and ends the count.
-    pub fn show(&mut self, what: &str, done: usize, total: usize) {
-        self.counting = None;
-        if self.last_drawn.elapsed() > REDRAW_INTERVAL {
-            let bar = "=".repeat(BAR_WIDTH * done / total.max(1));
-            self.draw(&format!("[{bar:BAR_WIDTH$}] {what} {done}/{total}"));
+        if !self.count.is_soak {
+            self.count.done += measurements.iter().filter(|measurement| measurement.status != Status::Timeout).count();
         }
+        self.draw();
     }
 
     pub fn say(&mut self, line: impl Display) {
-        self.draw("");
+        self.clear();
         if !self.quiet {
             let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+            self.last_line = Instant::now();
         }
     }
 
-    pub fn suite_done(&mut self, plan: &SuitePlan, took: Duration) {
-        self.say(format_args!(
-            "  {:<14}{:>7} measurements {:>7.1} s",
-            plan.suite.to_string(),
-            plan.measurements(),
-            took.as_secs_f64()
-        ));
+    pub fn suite_done(&mut self, suite: Suite, measurements: usize, seconds: f64) {
+        self.ended = (self.ended.0 + self.estimates.remove(&suite).unwrap_or(0.0), self.ended.1 + seconds);
+        self.say(format_args!("  {:<14}{measurements:>7} measurements {seconds:>7.1} s", suite.to_string()));
     }
 
-    /// The cursor goes back to the start, so that a line which the launcher forwards later overwrites the bar.
-    fn draw(&mut self, bar: &str) {
-        self.last_drawn = Instant::now();
-        if let Some(terminal) = &mut self.terminal {
-            let _ = terminal.write_all(format!("\x1b[K{bar}\r").as_bytes());
+    /// The estimates of what is still to do, corrected by how the finished suites have kept to theirs.
+    fn seconds_left(&self) -> Option<f64> {
+        let Count { suite, done, total, is_soak, .. } = self.count;
+        if is_soak {
+            return Some(total.saturating_sub(done) as f64);
+        }
+        let of_this_suite = self.estimates.get(&suite?)? * (done as f64 / total.max(1) as f64).min(1.0);
+        let (estimated, real) = self.ended;
+        let pace = if estimated > 0.0 { real / estimated } else { 1.0 };
+        Some(((self.estimates.values().sum::<f64>() - of_this_suite) * pace).max(0.0))
+    }
+
+    fn draw(&mut self) {
+        let Some(terminal) = self.terminal.as_ref().filter(|_| self.last_line.elapsed() > PAUSE_AFTER_A_LINE) else {
+            return;
+        };
+        let left = self
+            .seconds_left()
+            .map(|seconds| format!(", about {} left", HumanDuration(Duration::from_secs_f64(seconds))));
+        let bar = self.bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid").progress_chars("= ");
+            ProgressBar::with_draw_target(None, ProgressDrawTarget::term(terminal.clone(), REDRAWS_PER_SECOND))
+                .with_style(style)
+        });
+        bar.update(|state| {
+            state.set_len(self.count.total as u64);
+            state.set_pos(self.count.done.min(self.count.total) as u64);
+        });
+        bar.set_prefix(self.count.what.clone());
+        bar.set_message(left.unwrap_or_default());
+    }
+
+    fn clear(&mut self) {
+        if let Some(bar) = self.bar.take() {
+            bar.finish_and_clear();
         }
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.draw("");
+        self.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_left_follows_the_estimates_and_the_pace_so_far() {
+        let mut progress = Progress::new(true, false);
+        progress.estimates = BTreeMap::from([(Suite::Gemm, 40.0), (Suite::P2p, 60.0)]);
+        progress.start_suite(Suite::Gemm, 1, 4);
+        assert_eq!(progress.seconds_left(), Some(90.0));
+        progress.suite_done(Suite::Gemm, 4, 80.0);
+        progress.start_suite(Suite::P2p, 5, 10);
+        assert_eq!(progress.seconds_left(), Some(60.0));
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 
-use crate::record::{History, Measurement, Status, Unit};
+use crate::record::{History, Measurement, MeasurementId, Status, Unit};
 
 /// A soak's trend has at most this many points, however long it runs.
 const MAX_STRETCHES: usize = 32;
@@ -31,11 +31,11 @@ pub fn add_pass(earlier: Option<&Measurement>, new: Measurement) -> Measurement 
 
 /// The measurements that dipped in this cycle of a soak. A dip counts only if it is still there when measured again.
 #[derive(Default)]
-pub struct Doubts(RefCell<HashSet<String>>);
+pub struct Dips(RefCell<HashSet<MeasurementId>>);
 
-impl Doubts {
-    pub fn holds(&self, key: &str) -> bool {
-        self.0.borrow().contains(key)
+impl Dips {
+    pub fn holds(&self, id: &MeasurementId) -> bool {
+        self.0.borrow().contains(id)
     }
 
     /// The first cycle's figures stay, and later ones go into its history.
@@ -48,8 +48,8 @@ impl Doubts {
         });
         let dips =
             kept.value.zip(new.value).is_some_and(|(usual, value)| new.goodness(value) < DIP * new.goodness(usual));
-        let is_first_doubt = dips && self.0.borrow_mut().insert(new.key());
-        if !is_first_doubt {
+        let is_first_dip = dips && self.0.borrow_mut().insert(new.id());
+        if !is_first_dip {
             count_cycle(&mut history, &new, dips);
         }
         if kept.status == Status::Ok && matches!(new.status, Status::WrongData | Status::Error) {
@@ -103,7 +103,7 @@ mod tests {
     fn a_long_soak_keeps_a_short_trend() {
         let mut kept = cell(100.0);
         for cycle in 1..10_000 {
-            kept = Doubts::default().add_cycle(Some(&kept), cell(100.0 - f64::from(cycle) / 1000.0));
+            kept = Dips::default().add_cycle(Some(&kept), cell(100.0 - f64::from(cycle) / 1000.0));
         }
         let history = kept.history.unwrap();
         assert_eq!((history.cycles, history.dips), (10_000, 0));
@@ -113,10 +113,10 @@ mod tests {
     #[test]
     fn a_dip_counts_only_when_it_repeats() {
         let dips_after = |second: f64| {
-            let doubts = Doubts::default();
-            let doubted = doubts.add_cycle(Some(&cell(55.0)), cell(20.0));
-            assert!(doubts.holds(&doubted.key()));
-            doubts.add_cycle(Some(&doubted), cell(second)).history.unwrap().dips
+            let dips = Dips::default();
+            let dipped = dips.add_cycle(Some(&cell(55.0)), cell(20.0));
+            assert!(dips.holds(&dipped.id()));
+            dips.add_cycle(Some(&dipped), cell(second)).history.unwrap().dips
         };
         assert_eq!((dips_after(55.0), dips_after(21.0)), (0, 1));
     }

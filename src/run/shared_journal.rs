@@ -1,4 +1,4 @@
-//! The journal, shared between the main thread and the watchdog that takes over when that is stuck.
+//! The journal, shared between the measuring thread and the main thread, which takes over when that one is stuck.
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -19,16 +19,16 @@ impl SharedJournal {
     }
 
     /// Never held while waiting for a rank.
-    pub fn journal(&self) -> MutexGuard<'_, Journal> {
+    pub fn lock(&self) -> MutexGuard<'_, Journal> {
         self.journal.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn try_journal(&self) -> Option<MutexGuard<'_, Journal>> {
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, Journal>> {
         self.journal.try_lock().ok()
     }
 
-    pub fn note(&self, entry: Entry) -> Result<()> {
-        self.journal().append(entry)
+    pub fn append(&self, entry: Entry) -> Result<()> {
+        self.lock().append(entry)
     }
 
     /// The process ids of the ranks on this host, once they have said hello.

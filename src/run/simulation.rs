@@ -1,26 +1,25 @@
 //! Ranks that exist only in the simulator.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 
-use super::Halt;
 use super::opening::plan;
 use super::placement::{check_faults, note_coverage};
 use super::progress::Progress;
-use super::schedule::Schedule;
+use super::runner::Runner;
 use super::shared_journal::SharedJournal;
 use super::startup::Started;
-use crate::backend::CallState;
+use super::workers::Workers;
+use super::{Halt, schedule};
+use crate::backend::RankConfig;
 use crate::backend::sim::Simulator;
 use crate::folder::{Entry, Journal};
 use crate::plan::{Plan, Settings};
-use crate::ranks::{Coordinator, Watchdog};
-use crate::record::{Device, DeviceDetails, Origin, Record};
+use crate::ranks::Coordinator;
+use crate::record::{Device, DeviceDetails, Origin, Record, Workaround};
 use crate::topology::Machine;
 
 /// Puts simulated ranks on the record's topology, in place of the coordinator's own.
-pub fn start(coordinator: &mut Coordinator, settings: &Settings, record: &mut Record) -> Result<()> {
+pub fn start(coordinator: &mut Coordinator, settings: &Settings, record: &mut Record) -> Result<Workers> {
     let launched = (!coordinator.is_one_process()).then(|| coordinator.size());
     let resumed = (!record.devices.is_empty()).then_some(record.devices.len());
     let gpus = record.topology.gpus();
@@ -40,42 +39,56 @@ pub fn start(coordinator: &mut Coordinator, settings: &Settings, record: &mut Re
     (record.devices, record.origin) = (devices, Origin::Simulated);
     note_coverage(record, ranks, present);
     check_faults(settings, ranks)?;
+    start_on_devices(coordinator, settings, record)
+}
+
+fn start_on_devices(coordinator: &mut Coordinator, settings: &Settings, record: &mut Record) -> Result<Workers> {
     let simulator = Simulator::new(record, &settings.faults, settings.seed)?;
     simulator.show_narrow_links(&mut record.topology);
-    coordinator.simulate(ranks, &settings.faults, |rank, call_state| simulator.backend(rank, call_state));
-    Ok(())
+    coordinator.simulate(simulator, record.devices.len());
+    let config =
+        RankConfig { rank: 0, devices: record.device_ids(), one_process: true, crowded: false, seed: settings.seed };
+    let mut workers = Workers::new(None, config, Vec::new());
+    workers.available = vec![Workaround::SimpleProtocol, Workaround::NoPeerToPeer];
+    Ok(workers)
 }
 
 /// A simulated run that touches no file, for tests and benchmarks of the diagnosis.
 pub fn simulate(machine: &Machine, settings: Settings) -> Result<Record> {
-    let mut record =
-        Record { topology: machine.clone(), ..Record::new(Origin::Simulated, "sim", String::new(), Vec::new()) };
-    let shared = SharedJournal::new(Journal::in_memory(record.clone(), settings.clone()));
-    let mut coordinator = Coordinator::new(None, Watchdog::default(), CallState::default());
-    start(&mut coordinator, &settings, &mut record)?;
-    let plan = plan(&shared, Started::simulated(settings, record))?;
-    match Schedule::new(&mut coordinator, &shared, Progress::new(true, false)).run(&plan, Duration::ZERO) {
-        Ok(()) => shared.note(Entry::Finished)?,
-        Err(Halt::Hang(incident)) => shared.note(Entry::Incident(*incident))?,
-        Err(Halt::Error(error)) => return Err(error),
-    }
-    Ok(shared.journal().snapshot())
+    let mut record = empty_record(machine, Vec::new());
+    let journal = SharedJournal::new(Journal::in_memory(record.clone(), settings.clone()));
+    let mut coordinator = Coordinator::alone(settings.timeout);
+    let workers = start(&mut coordinator, &settings, &mut record)?;
+    let (plan, workers) = plan(&journal, Started::simulated(settings, record, workers))?;
+    let outcome =
+        schedule::run(&mut Runner::new(&mut coordinator, &journal, workers, Progress::new(true, false)), &plan);
+    record_of(outcome, &journal)
 }
 
 /// Plays a plan once on simulated copies of the record's devices. Nothing is measured again.
 pub fn play(record: &Record, settings: Settings, plan: &Plan) -> Result<Record> {
-    let (devices, topology) = (record.devices.clone(), record.topology.clone());
-    let record = Record { topology, ..Record::new(Origin::Simulated, "sim", String::new(), devices) };
-    let mut coordinator = Coordinator::new(None, Watchdog::default(), CallState::default());
-    let simulator = Simulator::new(&record, &[], settings.seed)?;
-    coordinator.simulate(record.devices.len(), &[], |rank, call_state| simulator.backend(rank, call_state));
-    let shared = SharedJournal::new(Journal::in_memory(record, settings));
+    let (mut record, mut coordinator) =
+        (empty_record(&record.topology, record.devices.clone()), Coordinator::alone(settings.timeout));
+    let workers = start_on_devices(&mut coordinator, &settings, &mut record)?;
+    let journal = SharedJournal::new(Journal::in_memory(record, settings));
+    // These steps would pass for the job's own in its log.
     let level = log::max_level();
     log::set_max_level(log::LevelFilter::Off);
-    let outcome = Schedule::new(&mut coordinator, &shared, Progress::new(true, false)).run_once(plan);
+    let outcome =
+        schedule::run_once(&mut Runner::new(&mut coordinator, &journal, workers, Progress::new(true, false)), plan);
     log::set_max_level(level);
+    record_of(outcome, &journal)
+}
+
+fn empty_record(machine: &Machine, devices: Vec<Device>) -> Record {
+    Record { topology: machine.clone(), ..Record::new(Origin::Simulated, "sim", String::new(), devices) }
+}
+
+/// No simulated rank is ever silent, so only an error can halt it.
+fn record_of(outcome: Result<(), Halt>, journal: &SharedJournal) -> Result<Record> {
     if let Err(Halt::Error(error)) = outcome {
         return Err(error);
     }
-    Ok(shared.journal().snapshot())
+    journal.append(Entry::Finished)?;
+    Ok(journal.lock().snapshot())
 }

@@ -2,41 +2,43 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 
-use super::phase::{Phase, START_UP, START_UP_ALLOWANCE};
+use super::phase::{Phase, START_UP, to_each};
 use super::placement::{check_faults, cpu_devices, note_coverage, onto_hosts};
 use super::shared_journal::SharedJournal;
+use super::workers::Workers;
 use super::{Halt, simulation};
 use crate::backend::RankConfig;
 use crate::backend::gpu::{self, ProtocolFacts, Vendor, VisibleGpu};
 use crate::plan::{BackendKind, Settings};
 use crate::platform;
-use crate::ranks::{Coordinator, Inspection, JobInfo, ProcessInfo, Request, Response};
-use crate::record::{Device, Origin, Record};
+use crate::ranks::{Coordinator, Inspection, JobInfo, ProcessInfo, Request, Response, deadlines};
+use crate::record::{Device, Origin, Record, Workaround};
+use crate::retry::workarounds;
 use crate::topology::{self, DeviceId, Host, Machine};
 use crate::units::{Bytes, Rank, counted};
 
 const SIMULATED_BY_DEFAULT: &str = "r9600d-16";
 
+/// A job whose ranks have their devices.
 pub struct Started {
     /// With the backend that `auto` came to.
     pub settings: Settings,
     /// Everything but measurements.
     pub record: Record,
-    /// What the ranks were told to set, and why.
-    pub own_variables: Option<OwnVariables>,
+    pub workers: Workers,
+    /// Why the workers have variables of collbench's own, if they have any.
+    pub reason_for_variables: Option<String>,
+    /// Empty in the simulator.
     processes: Vec<ProcessInfo>,
 }
 
-type OwnVariables = (BTreeMap<String, String>, String);
-
 impl Started {
-    pub fn simulated(settings: Settings, record: Record) -> Self {
-        Self { settings, record, own_variables: None, processes: Vec::new() }
+    pub fn simulated(settings: Settings, record: Record, workers: Workers) -> Self {
+        Self { settings, record, workers, reason_for_variables: None, processes: Vec::new() }
     }
 
     pub fn gpus_in_a_process(&self) -> usize {
@@ -48,26 +50,25 @@ impl Started {
         if self.settings.backend != BackendKind::Host {
             return ranks.iter().filter_map(|rank| self.record.devices[*rank].details.memory).min();
         }
-        let sharing =
-            ranks.iter().map(|rank| &self.processes[*rank]).into_group_map_by(|process_info| &process_info.boot_id);
+        let sharing = ranks.iter().map(|rank| &self.processes[*rank]).into_group_map_by(|process| &process.boot_id);
         sharing.values().filter_map(|ranks| Some(Bytes(ranks[0].available_memory?.0 / ranks.len() as u64))).min()
     }
 }
 
 pub struct Startup<'a> {
     pub coordinator: &'a mut Coordinator,
-    pub shared: &'a SharedJournal,
+    pub journal: &'a SharedJournal,
     pub run_folder: Option<PathBuf>,
 }
 
-impl Startup<'_> {
+impl<'a> Startup<'a> {
     /// Starts every rank's backend. A resumed run keeps the topology that it was given.
     pub fn run(&mut self) -> Result<Started, Halt> {
-        let (mut settings, mut record) = {
-            let journal = self.shared.journal();
+        let (settings, mut record) = {
+            let journal = self.journal.lock();
             (journal.settings().clone(), Record { measurements: Vec::new(), ..journal.record().clone() })
         };
-        let processes = self.greet(settings.timeout)?;
+        let processes = self.describe_processes()?;
         let source =
             settings.topology.as_deref().or((settings.backend == BackendKind::Sim).then_some(SIMULATED_BY_DEFAULT));
         let mut of_the_source = Vec::new();
@@ -88,40 +89,41 @@ impl Startup<'_> {
             );
         }
 
-        let mut own_variables = None;
-        if let (BackendKind::Sim, Some(machine)) = (settings.backend, &given) {
+        let mut started = if let (BackendKind::Sim, Some(machine)) = (settings.backend, &given) {
             record.topology = machine.clone();
-            simulation::start(self.coordinator, &settings, &mut record)?;
+            let workers = simulation::start(self.coordinator, &settings, &mut record)?;
             platform::add_findings(&mut record, of_the_source, &machine.hosts[0].name);
+            Started { processes, ..Started::simulated(settings, record, workers) }
         } else {
-            own_variables = self.start_devices(&mut settings, &mut record, given, &processes)?;
-        }
-        record.backend = settings.backend.to_string();
-        Ok(Started { settings, record, own_variables, processes })
+            self.start_devices(settings, record, given, processes)?
+        };
+        started.record.backend = started.settings.backend.to_string();
+        Ok(started)
     }
 
-    fn greet(&mut self, timeout: Duration) -> Result<Vec<ProcessInfo>, Halt> {
-        let responses = self.ask((0..self.coordinator.size()).map(|rank| (rank, Request::Greet)).collect(), timeout)?;
+    /// Also tells each rank what it needs in case rank 0 falls silent.
+    fn describe_processes(&mut self) -> Result<Vec<ProcessInfo>, Halt> {
+        let responses = self.ask_each_process(&Request::Describe)?;
         let processes = responses.into_iter().filter_map(Response::try_as_process_info).collect_vec();
-        let here = processes.iter().enumerate().filter(|(_, process_info)| process_info.host == processes[0].host);
-        let neighbours = here.map(|(rank, process_info)| (rank, process_info.pid)).collect_vec();
-        let backup_rank = neighbours.get(1).map(|(rank, _)| *rank);
-        self.coordinator.brief(|rank| match Some(rank) == backup_rank {
+        let here = processes.iter().enumerate().filter(|(_, process)| process.host == processes[0].host);
+        let neighbours = here.map(|(rank, process)| (rank, process.pid)).collect_vec();
+        let (backup_rank, timeout) = (neighbours.get(1).map(|(rank, _)| *rank), self.coordinator.timeout());
+        self.coordinator.send_job_info(|rank| match Some(rank) == backup_rank {
             true => JobInfo { timeout, run_folder: self.run_folder.clone(), neighbours: neighbours.clone() },
             false => JobInfo { timeout, run_folder: None, neighbours: Vec::new() },
         });
-        self.shared.set_neighbours(neighbours);
+        self.journal.set_neighbours(neighbours);
         Ok(processes)
     }
 
     fn start_devices(
         &mut self,
-        settings: &mut Settings,
-        record: &mut Record,
+        mut settings: Settings,
+        mut record: Record,
         given: Option<Machine>,
-        processes: &[ProcessInfo],
-    ) -> Result<Option<OwnVariables>, Halt> {
-        let inspections = self.inspect(settings, processes)?;
+        processes: Vec<ProcessInfo>,
+    ) -> Result<Started, Halt> {
+        let inspections = self.inspect(&settings, &processes)?;
         let vendor = match settings.backend {
             BackendKind::Rocm => Some(Vendor::Rocm),
             BackendKind::Cuda => Some(Vendor::Cuda),
@@ -138,74 +140,78 @@ impl Startup<'_> {
             None => Machine { hosts: detected.collect(), ..Machine::default() },
         };
         let ids = match vendor {
-            Some(vendor) => self.take_gpus(vendor, settings, record, processes)?,
-            None => cpu_devices(settings, record, processes, given.is_some())?,
+            Some(vendor) => self.take_gpus(vendor, &settings, &mut record, &processes)?,
+            None => cpu_devices(&settings, &mut record, &processes, given.is_some())?,
         };
         settings.backend = match vendor {
             Some(Vendor::Rocm) => BackendKind::Rocm,
             Some(Vendor::Cuda) => BackendKind::Cuda,
             None => BackendKind::Host,
         };
-        check_faults(settings, ids.len())?;
+        check_faults(&settings, ids.len())?;
         log::info!("using the {} backend, with {}", settings.backend, counted(ids.len(), "rank"));
+
+        let one_process = self.coordinator.is_one_process();
+        let config =
+            RankConfig { rank: 0, devices: ids.clone(), one_process, crowded: record.crowded, seed: settings.seed };
+        let mut workers = Workers::new(vendor, config, settings.faults.clone());
         let has_collectives = ids.len() > 1 && settings.suites.iter().any(|suite| suite.is_collective());
-        let own_variables = if vendor == Some(Vendor::Rocm) && has_collectives {
-            self.choose_protocol(settings.timeout)?
-        } else {
-            None
-        };
+        let reason_for_variables =
+            if vendor == Some(Vendor::Rocm) && has_collectives { self.choose_protocol(&mut workers)? } else { None };
+        if let Some(vendor) = vendor {
+            workers.available = available_workarounds(vendor, &workers, &inspections);
+        }
 
-        let start = |rank| {
-            let one_process = self.coordinator.is_one_process();
-            let config =
-                RankConfig { rank, devices: ids.clone(), one_process, crowded: record.crowded, seed: settings.seed };
-            (rank, Request::Start { vendor, config, faults: settings.faults.clone() })
-        };
-        let responses = self.ask((0..ids.len()).map(start).collect(), settings.timeout)?.into_iter();
-        let identities = responses.filter_map(Response::try_as_identity).collect_vec();
-        let is_staged = !settings.faults.is_empty() || identities.iter().any(|identity| identity.simulated);
+        let mut identities = workers.open_all(self.coordinator, &self.phase())?;
+        let is_staged = !settings.faults.is_empty() || identities.values().any(|identity| identity.simulated);
         record.origin = if is_staged { Origin::Simulated } else { Origin::Measured };
-        let devices = ids.into_iter().zip(identities).enumerate();
-        record.devices = devices.map(|(rank, (id, identity))| Device { rank, id, details: identity.details }).collect();
-
         record.platform.clear();
+        record.devices.clear();
+        for (rank, id) in ids.into_iter().enumerate() {
+            let identity = identities.remove(&rank).unwrap_or_default();
+            record.versions.extend(identity.versions);
+            record.devices.push(Device { rank, id, details: identity.details });
+        }
         for (host, inspection) in inspections {
             record.versions.extend(inspection.versions);
             if vendor.is_some() {
-                platform::add_findings(record, inspection.findings, &host);
+                platform::add_findings(&mut record, inspection.findings, &host);
             }
         }
-        Ok(own_variables)
+        Ok(Started { settings, record, workers, reason_for_variables, processes })
     }
 
-    /// Sets `NCCL_PROTO=Simple` on every rank, where RCCL would otherwise deadlock.
-    fn choose_protocol(&mut self, timeout: Duration) -> Result<Option<OwnVariables>, Halt> {
-        let processes = if self.coordinator.is_one_process() { 1 } else { self.coordinator.size() };
-        let responses = self.ask((0..processes).map(|rank| (rank, Request::ProbeProtocol)).collect(), timeout)?;
+    /// Starts the workers again with `NCCL_PROTO=Simple` where RCCL would otherwise deadlock, and returns why.
+    fn choose_protocol(&mut self, workers: &mut Workers) -> Result<Option<String>, Halt> {
+        let responses = self.ask_each_process(&Request::ProbeProtocol)?;
         let facts = responses.into_iter().filter_map(Response::try_as_protocol).collect_vec();
         let Some([major, minor, patch]) = ProtocolFacts::reason_for_simple(&facts) else {
-            log::info!("leaving NCCL_PROTO as it is: {:?}", facts.first());
+            let is_set = facts.iter().any(|facts| facts.is_set);
+            log::info!(
+                "leaving NCCL_PROTO alone: {}",
+                if is_set { "the user has set it" } else { "this stack does not need it" }
+            );
             return Ok(None);
         };
-        let set = BTreeMap::from([("NCCL_PROTO".to_owned(), "Simple".to_owned())]);
-        self.ask((0..processes).map(|rank| (rank, Request::SetVariables(set.clone()))).collect(), timeout)?;
-        let note = format!(
+        let reason = format!(
             "collbench set NCCL_PROTO=Simple, because RCCL {major}.{minor}.{patch} deadlocks on small messages on \
              gfx12 without it. Set NCCL_PROTO yourself to measure another protocol."
         );
-        log::info!("{note}");
-        Ok(Some((set, note)))
+        log::info!("{reason}");
+        let (name, value) = Workaround::SimpleProtocol.variable();
+        workers.variables.insert(name.to_owned(), value.to_owned());
+        self.start_workers(workers.variables.clone())?;
+        Ok(Some(reason))
     }
 
     /// What the first rank of each host finds there. A sysfs folder stands in for the host's own.
     fn inspect(&mut self, settings: &Settings, processes: &[ProcessInfo]) -> Result<Vec<(String, Inspection)>, Halt> {
         let source = topology::source::sysfs_folder(settings.topology.as_deref()).map(str::to_owned);
-        let firsts = processes.iter().enumerate().unique_by(|(_, process_info)| &process_info.host).collect_vec();
-        let requests = firsts.iter().map(|(rank, _)| (*rank, Request::Inspect { source: source.clone() })).collect();
-        let responses = firsts.into_iter().zip(self.ask(requests, settings.timeout)?);
-        let found = responses.filter_map(|((_, process_info), response)| {
-            Some((process_info.host.clone(), *response.try_as_inspection()?))
-        });
+        let firsts = processes.iter().enumerate().unique_by(|(_, process)| &process.host).collect_vec();
+        let requests = to_each(firsts.iter().map(|(rank, _)| *rank), &Request::Inspect { source });
+        let responses = firsts.into_iter().zip(self.phase().ask(self.coordinator, requests)?);
+        let found = responses
+            .filter_map(|((_, process), response)| Some((process.host.clone(), *response.try_as_inspection()?)));
         Ok(found.collect())
     }
 
@@ -216,27 +222,50 @@ impl Startup<'_> {
         record: &mut Record,
         processes: &[ProcessInfo],
     ) -> Result<Vec<DeviceId>, Halt> {
-        let probes = (0..self.coordinator.size()).map(|rank| (rank, Request::Probe(vendor))).collect();
-        let responses = self.ask(probes, settings.timeout).map_err(|halt| match halt {
+        self.start_workers(BTreeMap::new())?;
+        let responses = self.ask_each_process(&Request::Probe(vendor)).map_err(|halt| match halt {
             Halt::Error(error) => anyhow!("{error:#}\nTo measure the CPUs instead, use `--backend host`.").into(),
             hang => hang,
         })?;
         let seen = responses.into_iter().map(|response| response.try_as_gpus().unwrap_or_default());
-        let mut views = processes.iter().map(|process_info| process_info.host.clone()).zip(seen).collect_vec();
+        let mut views = processes.iter().map(|process| process.host.clone()).zip(seen).collect_vec();
         let visible: usize =
             views.iter().unique_by(|(host, _)| host).map(|(_, gpus)| VisibleGpu::ranks_for(gpus)).sum();
         if self.coordinator.is_one_process() {
             views = vec![views[0].clone(); settings.ranks.unwrap_or(visible).max(1)];
-            self.coordinator.grow(views.len());
         }
         let ids = gpu::assign(&views, &record.topology)?;
+        self.coordinator.grow(ids.len());
         let present = visible.max(record.topology.gpus().len());
         note_coverage(record, ids.len(), present);
         Ok(ids)
     }
 
-    fn ask(&mut self, requests: Vec<(Rank, Request)>, timeout: Duration) -> Result<Vec<Response>, Halt> {
-        Phase { name: START_UP, shared: self.shared, timeout: timeout + START_UP_ALLOWANCE }
-            .ask(self.coordinator, requests)
+    fn start_workers(&mut self, variables: BTreeMap<String, String>) -> Result<(), Halt> {
+        let requests = to_each(0..self.processes(), &Request::StartWorker(variables));
+        let limit = deadlines::END_OF_WORKER;
+        self.phase().within(limit).ask(self.coordinator, requests).map(drop)
     }
+
+    fn ask_each_process(&mut self, request: &Request) -> Result<Vec<Response>, Halt> {
+        self.phase().ask(self.coordinator, to_each(0..self.processes(), request))
+    }
+
+    fn processes(&self) -> usize {
+        if self.coordinator.is_one_process() { 1 } else { self.coordinator.size() }
+    }
+
+    fn phase(&self) -> Phase<'a> {
+        Phase::new(START_UP, self.journal)
+    }
+}
+
+/// In the order in which to try them. A variable that the user has set stands.
+fn available_workarounds(vendor: Vendor, workers: &Workers, hosts: &[(String, Inspection)]) -> Vec<Workaround> {
+    let interfaces = hosts.iter().map(|(_, inspection)| inspection.interfaces.clone()).collect_vec();
+    let all = workarounds::other_interface(&interfaces)
+        .into_iter()
+        .chain([Workaround::SimpleProtocol, Workaround::NoPeerToPeer]);
+    let is_free = |name: &str| !workers.variables.contains_key(name) && !gpu::is_set_by_user(name, vendor);
+    all.filter(|workaround| is_free(workaround.variable().0)).collect()
 }

@@ -1,178 +1,192 @@
-//! One step, the same on every backend: set up, warm up, sample, check, release.
+//! One attempt at a step, the same on every backend: connect, measure, put on record, release.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
+use anyhow::Result;
 use itertools::Itertools;
 
-use super::Halt;
-use super::executor::{Responses, StepExecutor, Trouble};
-use super::samples::{Samples, combine};
+use super::communicators::Communicators;
+use super::executor::StepExecutor;
+use super::phase::to_each;
+use super::sampling;
+use super::shared_journal::SharedJournal;
 use super::stall::Stall;
-use super::together;
-use crate::backend::{Failure, Timing, Token};
-use crate::folder::{Entry, InFlight, Journal};
-use crate::plan::{Average, Case, Effort, Step, SweepOptions};
-use crate::ranks::{Request, Response};
-use crate::record::{IncidentKind, Measurement, Status};
+use crate::backend::{Failure, Token};
+use crate::folder::{Entry, InFlight};
+use crate::plan::{Effort, Settings, Step};
+use crate::ranks::deadlines::{FinishedSteps, StepSize};
+use crate::ranks::{Reply, Request, RequestGroup, Response};
+use crate::record::{Circumstances, Incident, IncidentKind, Measurement, Status, StepKind, Workaround};
+use crate::retry::{self, workarounds};
+use crate::topology::Graph;
 use crate::units::{Rank, figure, rank_list};
 use crate::work::Work;
-
-/// A sweep times this many operations singly, at most, for its percentiles.
-const MAX_SINGLE_OPERATIONS: u32 = 100;
-/// A step that has ended a run this often is left out.
-const FATAL_ATTEMPTS: usize = 2;
 
 /// Combines what the journal has of a measurement with a new one of the same thing.
 pub type Merge<'a> = &'a dyn Fn(Option<&Measurement>, Measurement) -> Measurement;
 
-/// What the steps of a round have in common.
+/// What all the steps of a run share.
+pub struct StepContext<'a> {
+    pub journal: &'a SharedJournal,
+    pub settings: Settings,
+    pub graph: Graph,
+    pub executor: StepExecutor,
+    pub communicators: RefCell<Communicators>,
+    pub finished: RefCell<FinishedSteps>,
+    /// The kinds of step of which one has succeeded.
+    pub working: RefCell<HashSet<StepKind>>,
+    /// Measurements that the progress display has yet to hear of.
+    pub filed: RefCell<Vec<Measurement>>,
+}
+
+/// How the steps of a round are to be run.
+#[derive(Clone, Copy)]
 pub struct Method<'a> {
     pub effort: Effort,
-    pub timeout: Duration,
-    pub sweep: Option<&'a SweepOptions>,
+    pub merge: Merge<'a>,
     /// Only make the communicator and use it once, since the library connects the ranks at their first operation.
     pub only_connect: bool,
-    /// The devices are real, so their times and the wall clock's can be compared.
-    pub is_real: bool,
-    pub merge: Merge<'a>,
+    pub workarounds: &'a [Workaround],
+    pub among_others: bool,
+}
+
+/// An attempt that ended with ranks that did not answer.
+pub struct Setback {
+    pub slot: usize,
+    pub incident: Incident,
+    /// A rank itself was silent, and not only its worker.
+    pub has_silent_rank: bool,
+    /// The cases that are still without a result.
+    pub rest: Option<Step>,
+}
+
+/// Why a request to some ranks has no responses.
+pub enum Trouble {
+    /// The first failure. Its message names the rank.
+    Failed(Failure),
+    Stalled(Stall),
 }
 
 pub struct StepRun<'a> {
-    executor: &'a StepExecutor<'a>,
-    slot: usize,
+    pub context: &'a StepContext<'a>,
     pub step: &'a Step,
-    pub method: &'a Method<'a>,
+    pub method: Method<'a>,
+    slot: usize,
     /// Those of its communicator, if it has one.
     members: Vec<Rank>,
-    deadline: Instant,
+    /// The time that the ranks have spent on the part that is in flight. Other steps' time does not count.
+    spent: Cell<Duration>,
+    /// How long one request may take, going by like steps.
+    request_limit: Option<Duration>,
     is_connected: bool,
-}
-
-/// A case on its way to a measurement.
-struct Trial {
-    index: usize,
-    ranks: Vec<Rank>,
-    samples: Result<Samples, Failure>,
-}
-
-/// How often the part of `step` that begins with `case` has ended the run.
-pub fn fatal_attempts(journal: &Journal, step: &Step, case: &Case) -> usize {
-    let open = journal.record().incidents.iter().filter(|incident| !incident.completed_later);
-    let fatal = open.filter(|incident| incident.kind.ends_the_job());
-    fatal.filter(|incident| incident.suite == Some(step.suite) && incident.step == step.name_from(case)).count()
+    is_joining: bool,
 }
 
 impl<'a> StepRun<'a> {
-    pub fn new(executor: &'a StepExecutor<'a>, slot: usize, step: &'a Step, method: &'a Method<'a>) -> Self {
-        let members = executor.communicators.borrow().members(step);
-        Self { executor, slot, step, method, members, deadline: Instant::now(), is_connected: false }
+    pub fn new(context: &'a StepContext<'a>, slot: usize, step: &'a Step, method: Method<'a>) -> Self {
+        let members = context.communicators.borrow().members(step);
+        Self {
+            context,
+            step,
+            method,
+            slot,
+            members,
+            spent: Cell::default(),
+            request_limit: None,
+            is_connected: false,
+            is_joining: false,
+        }
     }
 
-    pub async fn run(mut self) -> Result<(), Halt> {
-        let shared = self.executor.shared;
-        let mut in_flight = None;
-        for batch in (0..self.step.cases.len()).collect_vec().chunks(self.step.interleaved_cases().max(1)) {
-            let step = self.describe(batch[0]);
-            if self.abandons(batch[0], &step)? {
-                continue;
+    /// Fails only if the journal cannot be written.
+    pub async fn run(mut self) -> Result<Option<Setback>> {
+        let cases = (0..self.step.cases.len()).collect_vec();
+        let parts = cases.chunks(self.step.interleaved_cases().max(1));
+        let parts = parts.take(if self.method.only_connect { 1 } else { usize::MAX }).collect_vec();
+        for (number, part) in parts.iter().enumerate() {
+            let (in_flight, size) = self.begin(part[0])?;
+            let next_case = part[0] + part.len();
+            let measurements = match self.measure(part).await {
+                Ok(measurements) => measurements,
+                Err(stall) => return self.give_up(&stall, in_flight, part).map(Some),
+            };
+            // The communicator may be broken or may never have been made, so the next size starts afresh.
+            let has_error = measurements.iter().any(|done| matches!(done.status, Status::Error | Status::Unsupported));
+            if measurements.iter().all(|done| done.status == Status::Ok) {
+                self.context.finished.borrow_mut().add(size, self.spent.get());
+                self.context.working.borrow_mut().extend(in_flight.id.as_ref().map(|id| id.kind()));
             }
-            log::info!("{} {}", if self.method.only_connect { "connecting for" } else { "starting" }, step.name);
-            shared.note(Entry::Begin { slot: self.slot, step: step.clone() })?;
-            self.deadline = Instant::now() + self.method.timeout;
-            let step = in_flight.insert(step);
-            match self.measure(batch).await {
-                Ok(measurements) => {
-                    let has_error =
-                        measurements.iter().any(|done| matches!(done.status, Status::Error | Status::Unsupported));
-                    self.file(measurements)?;
-                    // The communicator may be broken or may never have been made, so the next size starts afresh.
-                    if has_error {
-                        self.release(step, true).await?;
-                    }
-                    if self.method.only_connect {
-                        break;
-                    }
-                }
-                Err(stall) => {
-                    let failure = Failure::timeout(format!("no result within {} s", self.method.timeout.as_secs_f64()));
-                    self.file(self.all_failed(batch, &failure))?;
-                    return Err(Halt::hang(&stall, step, shared));
-                }
+            self.file(measurements)?;
+            if (has_error || number + 1 == parts.len())
+                && let Err(stall) = self.release(&in_flight, has_error).await?
+            {
+                return Ok(Some(self.setback(&stall, &in_flight, next_case)));
             }
         }
-        if let Some(step) = in_flight {
-            self.release(&step, false).await?;
-            shared.note(Entry::End { slot: self.slot })?;
-        }
-        Ok(())
+        self.context.journal.append(Entry::End { slot: self.slot })?;
+        Ok(None)
     }
 
-    fn describe(&self, first: usize) -> InFlight {
-        let case = &self.step.cases[first];
-        InFlight {
-            name: self.step.name_from(case),
+    /// Puts the part that begins with case `first` on record, and starts its clock.
+    fn begin(&mut self, first: usize) -> Result<(InFlight, StepSize)> {
+        let (case, context) = (&self.step.cases[first], self.context);
+        let id = self.step.id_from(case, &context.graph);
+        let size = StepSize {
+            operation: id.operation(),
+            makes_communicator: !self.is_connected && context.communicators.borrow().must_be_made(&self.members),
+            bytes: case.bytes(),
+            ranks: id.ranks.len(),
+        };
+        let search = if let Work::Gemm { spec, .. } = &case.work { spec.search_budget() } else { Duration::ZERO };
+        let by_like_steps = context.finished.borrow().limit(size).filter(|_| context.settings.timeout_is_default);
+        self.request_limit = by_like_steps.map(|limit| limit + search * self.step.cases.len() as u32);
+        self.spent.set(Duration::ZERO);
+
+        let circumstances = Circumstances {
+            under: self.method.workarounds.to_vec(),
+            while_connecting: false,
+            worked_before: retry::worked_before(id.kind(), &context.working.borrow()),
+            among_others: self.method.among_others,
+        };
+        let (name, ranks) = (self.step.name_from(case), id.ranks.clone());
+        log::info!("{} {name}", if self.method.only_connect { "connecting for" } else { "starting" });
+        let in_flight = InFlight {
+            name,
+            id: Some(id),
             suite: Some(self.step.suite),
-            ranks: self.step.ranks().to_vec(),
+            ranks,
             bytes: Some(case.bytes()),
+            circumstances,
+        };
+        context.journal.append(Entry::Begin { slot: self.slot, step: in_flight.clone() })?;
+        Ok((in_flight, size))
+    }
+
+    async fn measure(&mut self, part: &[usize]) -> Result<Vec<Measurement>, Stall> {
+        let mut outcome = survive(self.connect().await)?;
+        if outcome.is_ok() && self.method.only_connect {
+            outcome = survive(sampling::run_once(self, part[0]).await)?;
         }
-    }
-
-    fn abandons(&self, first: usize, step: &InFlight) -> Result<bool, Halt> {
-        let mut journal = self.executor.shared.journal();
-        let abandons = fatal_attempts(&journal, self.step, &self.step.cases[first]) >= FATAL_ATTEMPTS;
-        let incident = step.incident(IncidentKind::Abandoned, Vec::new(), Vec::new());
-        if abandons && !journal.record().incidents.contains(&incident) {
-            journal.append(Entry::Incident(incident))?;
+        match outcome {
+            Err(failure) => Ok(self.all_failed(part, &failure)),
+            Ok(()) if self.method.only_connect => Ok(Vec::new()),
+            Ok(()) => sampling::measure(self, part).await,
         }
-        Ok(abandons)
-    }
-
-    fn file(&self, measurements: Vec<Measurement>) -> Result<(), Halt> {
-        if measurements.is_empty() {
-            return Ok(());
-        }
-        measurements.iter().for_each(|measurement| log::info!("{}", in_words(measurement)));
-        self.executor.filed.borrow_mut().extend_from_slice(&measurements);
-        let mut journal = self.executor.shared.journal();
-        let workaround = journal.record().workaround_in_force(self.step.suite);
-        let merged = measurements.into_iter().map(|new| {
-            (self.method.merge)(journal.find(&new.key()), Measurement { workaround: workaround.clone(), ..new })
-        });
-        let entry = Entry::Measured(merged.collect());
-        Ok(journal.append(entry)?)
-    }
-
-    fn all_failed(&self, batch: &[usize], failure: &Failure) -> Vec<Measurement> {
-        let blanks =
-            batch.iter().flat_map(|index| self.step.cases[*index].measurements(self.step.suite, failure.status));
-        blanks.map(|blank| failed(blank, failure)).collect()
-    }
-
-    pub fn now(&self) -> f64 {
-        self.executor.clock.now()
-    }
-
-    pub async fn ask_each(
-        &self,
-        requests: Vec<(Rank, Request)>,
-    ) -> Result<Vec<(Rank, Result<Response, Failure>)>, Stall> {
-        self.executor.ask_each(self.slot, requests, self.deadline).await
-    }
-
-    async fn ask(&self, ranks: &[Rank], request: Request) -> Result<Responses, Trouble> {
-        self.executor.ask(self.slot, ranks, request, self.deadline).await
     }
 
     async fn connect(&mut self) -> Result<(), Trouble> {
         if std::mem::replace(&mut self.is_connected, true) {
             return Ok(());
         }
-        if self.executor.communicators.borrow().must_be_made(&self.members) {
+        if self.context.communicators.borrow().must_be_made(&self.members) {
             log::info!("making the communicator of ranks {}", rank_list(&self.members));
+            self.is_joining = true;
             let responses = self.ask(&self.members[..1], Request::UniqueId(self.members.clone())).await?;
             let id = responses.into_iter().find_map(|(_, response)| response.try_as_token()).unwrap_or_default();
             self.ask(&self.members, Request::Join { members: self.members.clone(), id }).await?;
+            self.is_joining = false;
         }
         let (ranks, works) = (self.step.ranks(), self.step.cases.iter().map(|case| case.work.clone()).collect());
         let mut tokens = tokens_in(self.ask(ranks, Request::Open(works)).await?);
@@ -184,136 +198,109 @@ impl<'a> StepRun<'a> {
         }
     }
 
-    async fn release(&mut self, step: &InFlight, has_failed: bool) -> Result<(), Halt> {
-        if !std::mem::take(&mut self.is_connected) {
+    /// The outer error is the journal's.
+    async fn release(&mut self, in_flight: &InFlight, has_failed: bool) -> Result<Result<(), Stall>> {
+        (self.is_connected, self.is_joining) = (false, false);
+        self.spent.set(Duration::ZERO);
+        let after = self.context.communicators.borrow_mut().after_step(&self.members, has_failed);
+        match self.ask(self.step.ranks(), Request::Release(after)).await {
+            Ok(responses) => {
+                let mut journal = self.context.journal.lock();
+                for versions in responses.into_iter().filter_map(|(_, response)| response.try_as_versions()) {
+                    if versions.keys().any(|name| !journal.record().versions.contains_key(name)) {
+                        journal.append(Entry::Versions(versions))?;
+                    }
+                }
+            }
+            Err(Trouble::Failed(failure)) => {
+                let outside_the_step = InFlight { id: None, ..in_flight.clone() };
+                let incident = outside_the_step.incident(IncidentKind::Error, Vec::new(), vec![failure.message]);
+                self.context.journal.append(Entry::Incident(incident))?;
+            }
+            Err(Trouble::Stalled(stall)) => return Ok(Err(stall)),
+        }
+        Ok(Ok(()))
+    }
+
+    /// Files what a stall means for the part in flight. An error is its result, and anything else leaves it to do.
+    fn give_up(&self, stall: &Stall, mut in_flight: InFlight, part: &[usize]) -> Result<Setback> {
+        in_flight.circumstances.while_connecting = self.is_joining;
+        if let Some((rank, failure)) = stall.cause() {
+            self.file(self.all_failed(part, &self.named(*rank, failure.clone())))?;
+            return Ok(self.setback(stall, &in_flight, part[0] + part.len()));
+        }
+        let reason = format!("no result within {} s", figure(self.spent.get().as_secs_f64()));
+        let mut timeouts = self.all_failed(part, &Failure::timeout(reason));
+        // A suspect or a soak keeps the figure that it has. The hang itself is on record as an incident.
+        timeouts.retain(|timeout| self.context.journal.lock().find(&timeout.id()).is_none());
+        self.file(timeouts)?;
+        Ok(self.setback(stall, &in_flight, part[0]))
+    }
+
+    fn setback(&self, stall: &Stall, in_flight: &InFlight, next_case: usize) -> Setback {
+        Setback {
+            slot: self.slot,
+            incident: stall.incident(in_flight, self.context.journal.neighbours()),
+            has_silent_rank: !stall.silent.is_empty(),
+            rest: self.step.with_cases(self.step.cases[next_case..].to_vec()),
+        }
+    }
+
+    fn file(&self, measurements: Vec<Measurement>) -> Result<()> {
+        if measurements.is_empty() {
             return Ok(());
         }
-        self.deadline = Instant::now() + self.method.timeout;
-        let after = self.executor.communicators.borrow_mut().after_step(&self.members, has_failed);
-        match self.ask(&step.ranks, Request::Release(after)).await {
-            Ok(_) => Ok(()),
-            Err(Trouble::Stalled(stall)) => Err(Halt::hang(&stall, step, self.executor.shared)),
-            Err(Trouble::Failed(failure)) => Ok(self.executor.shared.note(Entry::Incident(step.incident(
-                IncidentKind::Error,
-                Vec::new(),
-                vec![failure.message],
-            )))?),
-        }
+        measurements.iter().for_each(|measurement| log::info!("{}", in_words(measurement)));
+        self.context.filed.borrow_mut().extend_from_slice(&measurements);
+        let mut journal = self.context.journal.lock();
+        let workaround = workarounds::label(journal.record(), self.step.suite, self.method.workarounds);
+        let merged = measurements.into_iter().map(|new| {
+            (self.method.merge)(journal.find(&new.id()), Measurement { workaround: workaround.clone(), ..new })
+        });
+        let entry = Entry::Measured(merged.collect());
+        journal.append(entry)
     }
 
-    async fn measure(&mut self, batch: &[usize]) -> Result<Vec<Measurement>, Stall> {
-        if let Err(failure) = survive(self.connect().await)? {
-            return Ok(self.all_failed(batch, &failure));
-        }
-        if self.method.only_connect {
-            let outcome = survive(self.run_once(batch[0]).await)?;
-            return Ok(outcome.err().map(|failure| self.all_failed(batch, &failure)).unwrap_or_default());
-        }
-        let (mut measurements, mut trials) = (Vec::new(), Vec::new());
-        for &index in batch {
-            let ranks = self.step.cases[index].work.ranks();
-            if self.step.cases[index].parts().is_empty() {
-                trials.push(Trial { index, samples: survive(self.warm_up(index, &ranks).await)?, ranks });
-            } else {
-                measurements.extend(together::measure(self, index).await?);
-            }
-        }
-        match self.method.sweep {
-            Some(sweep) => self.sample_as_nccl_tests(&mut trials[0], sweep).await?,
-            None => self.sample_in_turn(&mut trials).await?,
-        }
-        let checks = self.method.sweep.map_or(1, |sweep| sweep.check);
-        for mut trial in trials {
-            for _ in 0..checks {
-                let Ok(samples) = &trial.samples else { break };
-                if let Err(failure) = survive(self.check(trial.index, &trial.ranks, samples.iterations).await)? {
-                    trial.samples = Err(failure);
-                }
-            }
-            let (suite, case) = (self.step.suite, &self.step.cases[trial.index]);
-            measurements.push(match &trial.samples {
-                Ok(samples) => Measurement { unchecked: checks == 0, ..samples.measurement(suite, case) },
-                Err(failure) => failed(case.measurement(suite, failure.status), failure),
-            });
-        }
-        Ok(measurements)
+    fn all_failed(&self, part: &[usize], failure: &Failure) -> Vec<Measurement> {
+        let blanks =
+            part.iter().flat_map(|index| self.step.cases[*index].measurements(self.step.suite, failure.status));
+        blanks.map(|blank| failed(blank, failure)).collect()
     }
 
-    async fn time(&self, index: usize, ranks: &[Rank], iterations: u32) -> Result<Vec<Timing>, Trouble> {
-        let responses = self.ask(ranks, Request::Time { index, iterations }).await?;
-        usable_timings(responses.into_iter().map(|(_, response)| response)).map_err(Trouble::Failed)
+    /// The seconds that the ranks have spent on the part in flight.
+    pub fn spent(&self) -> f64 {
+        self.spent.get().as_secs_f64()
     }
 
-    async fn run_once(&self, index: usize) -> Result<(), Trouble> {
-        let ranks = self.step.cases[index].work.ranks();
-        self.ask(&ranks, Request::Prepare(index)).await?;
-        self.time(index, &ranks, 1).await.map(drop)
-    }
-
-    async fn warm_up(&self, index: usize, ranks: &[Rank]) -> Result<Samples, Trouble> {
-        let methods = self.ask(ranks, Request::Prepare(index)).await?.into_iter();
-        let mut methods = methods.filter_map(|(_, response)| response.try_as_method());
-        let mut samples = Samples::new(methods.find(|method| !method.is_empty()));
-        if let Some(sweep) = self.method.sweep {
-            if sweep.warmup_iters > 0 {
-                self.time(index, ranks, sweep.warmup_iters).await?;
-            }
-            return Ok(samples);
+    /// Sends each of the ranks the same request. The responses are in rank order.
+    pub async fn ask(&self, ranks: &[Rank], request: Request) -> Result<Vec<(Rank, Response)>, Trouble> {
+        let mut responses = Vec::new();
+        for (rank, result) in self.ask_each(to_each(ranks.iter().copied(), &request)).await.map_err(Trouble::Stalled)? {
+            responses.push((rank, result.map_err(Trouble::Failed)?));
         }
-        // The first operation is cold, so it sizes only the warm-up, and that sizes the samples.
-        for _ in 0..2 {
-            let timings = self.time(index, ranks, samples.iterations).await?;
-            samples.calibrate(combine(&timings, Average::Longest), &self.method.effort);
-        }
-        Ok(samples)
+        responses.sort_by_key(|(rank, _)| *rank);
+        Ok(responses)
     }
 
-    /// Takes a sample of each case in turn, until each has enough.
-    async fn sample_in_turn(&self, trials: &mut [Trial]) -> Result<(), Stall> {
-        let on_one_host = {
-            let journal = self.executor.shared.journal();
-            self.step.ranks().iter().map(|rank| &journal.record().devices[*rank].id.host).all_equal()
-        };
-        let wants_more =
-            |trial: &Trial| trial.samples.as_ref().is_ok_and(|samples| !samples.suffice(&self.method.effort));
-        while trials.iter().any(wants_more) {
-            for trial in trials.iter_mut().filter(|trial| wants_more(trial)) {
-                let Ok(samples) = &mut trial.samples else { continue };
-                let start = self.now();
-                match survive(self.time(trial.index, &trial.ranks, samples.iterations).await)? {
-                    Ok(timings) => {
-                        samples.spent_seconds += self.now() - start;
-                        samples.add(&self.step.cases[trial.index].work, &timings, on_one_host && self.method.is_real);
-                    }
-                    Err(failure) => trial.samples = Err(failure),
-                }
-            }
+    /// Sends each rank its own request, and returns each one's result in the order of arrival.
+    pub async fn ask_each(
+        &self,
+        requests: Vec<(Rank, Request)>,
+    ) -> Result<Vec<(Rank, Result<Response, Failure>)>, Stall> {
+        let time_left = self.context.settings.timeout.saturating_sub(self.spent.get());
+        let limit = self.request_limit.map_or(time_left, |limit| limit.min(time_left));
+        let outcome = self.context.executor.ask(self.slot, RequestGroup { requests, limit }).await;
+        self.spent.set(self.spent.get() + if outcome.silent.is_empty() { outcome.took } else { limit });
+        if let Some(stall) = Stall::of(&outcome) {
+            return Err(stall);
         }
-        Ok(())
+        let results =
+            outcome.replies.into_iter().filter_map(|(rank, reply)| Some((rank, Reply::try_as_answered(reply)?)));
+        Ok(results.map(|(rank, result)| (rank, result.map_err(|failure| self.named(rank, failure)))).collect())
     }
 
-    /// One batch gives the figure, as in nccl-tests. Single operations then give the percentiles.
-    async fn sample_as_nccl_tests(&self, trial: &mut Trial, sweep: &SweepOptions) -> Result<(), Stall> {
-        let Ok(samples) = &mut trial.samples else { return Ok(()) };
-        let sample = async {
-            samples.headline = Some(combine(&self.time(trial.index, &trial.ranks, sweep.iters).await?, sweep.average));
-            for _ in 0..sweep.iters.min(MAX_SINGLE_OPERATIONS) {
-                samples.add(&self.step.cases[trial.index].work, &self.time(trial.index, &trial.ranks, 1).await?, false);
-            }
-            Ok(())
-        };
-        if let Err(failure) = survive(sample.await)? {
-            trial.samples = Err(failure);
-        }
-        Ok(())
-    }
-
-    /// Runs one more batch like the timed ones, into poisoned outputs.
-    async fn check(&self, index: usize, ranks: &[Rank], iterations: u32) -> Result<(), Trouble> {
-        let consumes_input = matches!(&self.step.cases[index].work, Work::Collective(work) if work.spec.in_place);
-        self.ask(ranks, Request::Prime(index)).await?;
-        self.time(index, ranks, if consumes_input { 1 } else { iterations }).await?;
-        self.ask(ranks, Request::Check(index)).await.map(drop)
+    fn named(&self, rank: Rank, failure: Failure) -> Failure {
+        Failure { message: format!("{}: {failure}", self.context.journal.lock().record().describe(rank)), ..failure }
     }
 }
 
@@ -322,15 +309,16 @@ pub fn failed(blank: Measurement, failure: &Failure) -> Measurement {
     Measurement { error: Some(failure.message.clone()), cause: failure.cause, ..blank }
 }
 
-pub fn usable_timings(responses: impl IntoIterator<Item = Response>) -> Result<Vec<Timing>, Failure> {
-    let timings = responses.into_iter().filter_map(Response::try_as_timings).concat();
-    if timings.is_empty() || timings.iter().any(|timing| !timing.seconds.is_finite()) {
-        return Err(Failure::error("the backend reported no usable time"));
+/// A failure spoils one case, but a stall ends the attempt.
+pub fn survive<T>(result: Result<T, Trouble>) -> Result<Result<T, Failure>, Stall> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(Trouble::Failed(failure)) => Ok(Err(failure)),
+        Err(Trouble::Stalled(stall)) => Err(stall),
     }
-    Ok(timings)
 }
 
-fn tokens_in(responses: Responses) -> BTreeMap<Rank, Token> {
+fn tokens_in(responses: Vec<(Rank, Response)>) -> BTreeMap<Rank, Token> {
     let tokens = responses.into_iter().filter_map(|(rank, response)| Some((rank, response.try_as_token()?)));
     tokens.filter(|(_, token)| !token.is_empty()).collect()
 }
@@ -343,13 +331,4 @@ fn in_words(measurement: &Measurement) -> String {
     };
     let work = measurement.work_name().unwrap_or_else(|| measurement.bytes.to_string());
     format!("{} on {:?}, {work}: {result}", measurement.suite, measurement.ranks)
-}
-
-/// A failure spoils one case, but a stall ends the job.
-fn survive<T>(result: Result<T, Trouble>) -> Result<Result<T, Failure>, Stall> {
-    match result {
-        Ok(value) => Ok(Ok(value)),
-        Err(Trouble::Failed(failure)) => Ok(Err(failure)),
-        Err(Trouble::Stalled(stall)) => Err(stall),
-    }
 }

@@ -4,8 +4,9 @@
 use itertools::Itertools;
 
 use super::samples::{Samples, combine};
+use super::sampling::usable_timings;
 use super::stall::Stall;
-use super::step::{StepRun, failed, usable_timings};
+use super::step::{StepRun, failed};
 use crate::backend::Failure;
 use crate::plan::{Average, Case};
 use crate::ranks::{Request, Response};
@@ -39,9 +40,9 @@ pub async fn measure(run: &StepRun<'_>, index: usize) -> Result<Vec<Measurement>
     }
     // A card that has enough samples goes on, or the last ones of the others would be taken with it idle.
     while cards.iter().flat_map(|card| &card.samples).any(|samples| !samples.suffice(effort)) {
-        let start = run.now();
+        let start = run.spent();
         let add = |samples: &mut Samples, response| {
-            samples.spent_seconds += run.now() - start;
+            samples.spent_seconds += run.spent() - start;
             samples.add(&case.work, &usable_timings([response])?, false);
             Ok(())
         };

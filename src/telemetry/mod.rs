@@ -9,7 +9,6 @@ mod sampler;
 mod tests;
 mod watcher;
 
-#[allow(unused_imports)]
 pub use load::Load;
 pub use sampler::{Assignment, Sampler};
 pub use watcher::{Watcher, is_anomaly};

@@ -63,7 +63,6 @@ impl Sampler {
     }
 
     /// Replaces the set of cards that are working now. It never waits for a sensor.
-    #[allow(dead_code)]
     pub fn set_load(&self, loads: Vec<(BusId, Load)>) {
         self.loads.set(loads);
     }

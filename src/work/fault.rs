@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::topology::{BusId, Direction};
-use crate::units::Rank;
+use crate::units::{Bytes, Rank};
 
 /// The part whose uplink a fault is on.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,6 +61,12 @@ pub enum Fault {
     Error(Rank),
     Hang(Rank),
     Panic(Rank),
+    /// A rank hangs in collectives only, where it looks like every other member.
+    CollectiveHang(Rank),
+    /// Collectives of up to this size hang, unless `NCCL_PROTO` is `Simple`.
+    Deadlock(Bytes),
+    /// A rank's worker dies, once.
+    Crash(Rank),
 }
 
 impl Fault {
@@ -74,6 +80,9 @@ impl Fault {
   slow-card:RANK:SHARE            slow GEMM and memory
   together:SHARE                  GEMMs are slow while all cards are busy
   noise:SHARE, drift:SHARE        scatter between cells; speed lost while warming up
+  collective-hang:RANK            a card hangs in collectives only
+  deadlock:BYTES                  collectives up to BYTES hang without NCCL_PROTO=Simple
+  crash:RANK                      a card's worker dies once
   corrupt:RANK|all                outputs are half written (also on the host backend)
   error:RANK, hang:RANK, panic:RANK  (also on the host backend)
   TARGET is a rank, a bus id, switchN, socketN, host=NAME or all";
@@ -97,6 +106,8 @@ impl Fault {
             | Self::Corrupt(Some(rank))
             | Self::Error(rank)
             | Self::Hang(rank)
+            | Self::CollectiveHang(rank)
+            | Self::Crash(rank)
             | Self::Panic(rank) => vec![rank],
             _ => Vec::new(),
         }
@@ -131,6 +142,9 @@ impl Fault {
             ("corrupt", _) => Self::Corrupt(Some(rest.parse().ok()?)),
             ("error", _) => Self::Error(rest.parse().ok()?),
             ("hang", _) => Self::Hang(rest.parse().ok()?),
+            ("collective-hang", _) => Self::CollectiveHang(rest.parse().ok()?),
+            ("deadlock", _) => Self::Deadlock(rest.parse().ok()?),
+            ("crash", _) => Self::Crash(rest.parse().ok()?),
             ("panic", _) => Self::Panic(rest.parse().ok()?),
             _ => return None,
         })
@@ -163,6 +177,9 @@ impl fmt::Display for Fault {
             Self::Corrupt(Some(rank)) => write!(f, "corrupt:{rank}"),
             Self::Error(rank) => write!(f, "error:{rank}"),
             Self::Hang(rank) => write!(f, "hang:{rank}"),
+            Self::CollectiveHang(rank) => write!(f, "collective-hang:{rank}"),
+            Self::Deadlock(bytes) => write!(f, "deadlock:{}", bytes.0),
+            Self::Crash(rank) => write!(f, "crash:{rank}"),
             Self::Panic(rank) => write!(f, "panic:{rank}"),
         }
     }
@@ -207,7 +224,7 @@ mod tests {
     fn a_fault_reads_back_as_it_is_written() {
         let specs = "slow:0000:41:00.0:up:0.5 slow:host=n1:both:0.3 narrow:5:8 pair:1:2:0.5 acs:switch1 \
                      collapse:0000:41:00.0 no-peer:3 no-peer:3:4 slow-card:2:0.7 noise:0 drift:0.1 corrupt:all hang:1 \
-                     together:0.8";
+                     together:0.8 collective-hang:3 deadlock:1024 crash:2";
         for spec in specs.split(' ') {
             assert_eq!(spec.parse::<Fault>().unwrap().to_string(), spec);
         }

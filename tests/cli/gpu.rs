@@ -30,6 +30,11 @@ pub fn assert_all_ok(results: &Value) {
     }
 }
 
+/// The time of one operation in the double's model, whose events report it 100,000 times as long.
+pub fn modelled_us(entry: &Value) -> f64 {
+    entry["time_us"].as_f64().unwrap() / 1e5
+}
+
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -48,7 +53,7 @@ fn assert_complete(results: &Value, cards: usize, sharing: &str) {
         assert!(!measurements(results, suite).is_empty(), "{suite}");
     }
     for entry in measurements(results, "p2p") {
-        assert!((entry["time_us"].as_f64().unwrap() - (2.0 + 65536.0 / 50e3)).abs() < 0.01, "{entry}");
+        assert!((modelled_us(entry) - (2.0 + 65536.0 / 50e3)).abs() < 0.01, "{entry}");
         assert_eq!(entry["method"], format!("hipMemcpyAsync, push, direct, {sharing}"));
     }
     for entry in measurements(results, "p2p-latency") {
@@ -105,6 +110,21 @@ fn every_collective_is_right_in_and_out_of_place() {
         assert_all_ok(&results);
         let in_place = all_measurements(&results).iter().filter(|entry| entry["collective"]["in_place"] == true);
         assert_eq!(2 * in_place.count(), all_measurements(&results).len());
+    }
+}
+
+#[test]
+fn samples_are_batches_of_many_operations_and_give_the_time_of_one() {
+    let scratch = Scratch::default();
+    let command = scratch.mpirun(2, &format!("gemm p2p p2p-latency pairs {SMALL} --dtype fp16 --search 0"));
+    on_double(command, 2, "TIME_SCALE=100").exits(0);
+    let results = scratch.results("run");
+    assert_all_ok(&results);
+    // A launch takes 2 µs too, which ten loads in one kernel share.
+    for (suite, microseconds) in [("p2p", 2.0 + 65536.0 / 50e3), ("p2p-latency", 2.2)] {
+        for entry in measurements(&results, suite) {
+            assert!((entry["time_us"].as_f64().unwrap() / 100.0 - microseconds).abs() < 0.03, "{entry}");
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use crate::double::CUDA_PATH;
-use crate::gpu::{assert_all_ok, on_double};
+use crate::gpu::{assert_all_ok, modelled_us, on_double};
 use crate::support::{Scratch, alarms, all_measurements, findings, measurements};
 
 /// Sizes that a CPU gets through at once.
@@ -85,7 +85,7 @@ fn the_search_tells_apart_solutions_that_share_a_number() {
     let results = run(&format!("gemm {SMALL} --search 60"), 3, false, "", 0);
     assert_all_ok(&results);
     for entry in all_measurements(&results) {
-        assert!((entry["time_us"].as_f64().unwrap() - 2.0).abs() < 0.01, "{entry}");
+        assert!((modelled_us(entry) - 2.0).abs() < 0.01, "{entry}");
     }
 }
 

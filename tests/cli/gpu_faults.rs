@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::gpu::on_double;
-use crate::support::{Scratch, all_measurements, findings, measurements};
+use crate::support::{Scratch, all_measurements, findings, measurements, summary};
 
 /// A call, with the options that tell it from the calls that fill and check, and the suites that it does the work of.
 const CALLS: [(&str, &str); 7] = [
@@ -92,7 +92,7 @@ fn assert_hang_is_reported(suite: &str, call: &str) {
 }
 
 #[test]
-fn a_hang_ends_the_job_and_names_the_rank_and_the_call() {
+fn a_hang_names_the_rank_and_the_call() {
     // The jobs mostly wait, so each call's suites run side by side.
     for (call, suites) in CALLS {
         std::thread::scope(|scope| {
@@ -104,19 +104,21 @@ fn a_hang_ends_the_job_and_names_the_rank_and_the_call() {
 }
 
 #[test]
-fn the_small_message_deadlock_comes_after_every_large_message() {
-    let results = run("rccl --timeout 3", 2, "stream-hang:ncclAllReduce:max-bytes=512");
-    assert_eq!(results["incidents"][0]["suite"], "pairs-latency");
-    assert_eq!((with_status(&results, "pairs", "ok").len(), with_status(&results, "tiers", "ok").len()), (1, 3));
+fn a_communicator_that_fails_is_aborted_and_other_pairs_go_on() {
+    let results = run("pairs pairs-latency", 3, "async-error:ncclAllReduce:card=0");
+    assert_eq!((all_measurements(&results).len(), &results["incidents"]), (6, &json!([])));
+    for entry in all_measurements(&results) {
+        assert_eq!(entry["status"], if entry["ranks"][0] == 0 { "error" } else { "ok" }, "{entry}");
+    }
 }
 
 #[test]
-fn a_communicator_that_fails_is_aborted_and_other_pairs_go_on() {
-    for rule in ["error:ncclCommInitRankConfig:card=0", "async-error:ncclAllReduce:card=0"] {
-        let results = run("pairs pairs-latency --size 4M", 3, rule);
-        assert_eq!((all_measurements(&results).len(), &results["incidents"]), (6, &json!([])), "{rule}");
-        for entry in all_measurements(&results) {
-            assert_eq!(entry["status"], if entry["ranks"][0] == 0 { "error" } else { "ok" }, "{rule}: {entry}");
-        }
+fn an_error_in_making_a_communicator_is_an_error_of_that_card_and_no_hang() {
+    let results = run("pairs-latency", 3, "error:ncclCommInitRankConfig:card=0");
+    assert_eq!(summary(&results), ["fail error [0]"]);
+    assert_error_names(&results, "pairs-latency", &["ncclCommInitRankConfig returned"]);
+    assert_eq!(all_measurements(&results).len(), 3);
+    for entry in all_measurements(&results) {
+        assert_eq!(entry["status"], if entry["ranks"][0] == 0 { "error" } else { "ok" }, "{entry}");
     }
 }

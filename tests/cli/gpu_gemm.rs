@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::gpu::{SMALL, assert_all_ok, on_double};
+use crate::gpu::{SMALL, assert_all_ok, modelled_us, on_double};
 use crate::support::{Scratch, alarms, findings, measurements};
 
 #[track_caller]
@@ -36,7 +36,7 @@ fn the_cards_share_all_700_solutions_and_then_time_the_fastest() {
     let results = scratch.results("run");
     assert_methods_say(&results, &["solution 466,", "700 tried of 700 on 4 cards;"]);
     // The double's fastest takes 2 µs, and 3 ms more at its first launch.
-    assert!(gemms(&results).iter().all(|entry| (entry["time_us"].as_f64().unwrap() - 2.0).abs() < 0.01));
+    assert!(gemms(&results).iter().all(|entry| (modelled_us(entry) - 2.0).abs() < 0.01));
     assert_eq!(gemms(&results).iter().filter(|entry| entry["all_busy"] == true).count(), 4);
 
     let trace = scratch.read("trace");

@@ -1,7 +1,7 @@
 //! Running the command, alone or under mpirun, and reading what it left.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
 use serde_json::Value;
@@ -188,4 +188,37 @@ pub fn corpus() -> PathBuf {
 /// Sends a signal, such as `TERM`, to a process that the test started.
 pub fn signal(name: &str, pid: u32) {
     assert!(Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]).status().unwrap().success());
+}
+
+/// Returns once the condition holds, or the job has ended.
+pub fn wait_until(job: &mut Child, mut condition: impl FnMut() -> bool) {
+    while !condition() && job.try_wait().unwrap().is_none() {
+        std::thread::sleep(std::time::Duration::from_micros(200));
+    }
+}
+
+/// The process id of a rank of a job that [`Scratch::mpirun`] started.
+pub fn pid_of_rank(job: &Child, rank: usize) -> u32 {
+    let is_rank = |pid: &u32| {
+        let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        String::from_utf8_lossy(&environment).contains(&format!("OMPI_COMM_WORLD_RANK={rank}\0"))
+    };
+    children_of(job.id()).into_iter().find(is_rank).unwrap()
+}
+
+/// The `collbench worker` processes of a rank's process.
+pub fn workers_of(rank_pid: u32) -> Vec<u32> {
+    let is_worker = |pid: &u32| {
+        std::fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|words| words.contains("\0worker\0"))
+    };
+    children_of(rank_pid).into_iter().filter(is_worker).collect()
+}
+
+fn children_of(parent: u32) -> Vec<u32> {
+    let is_child = |pid: &u32| {
+        std::fs::read_to_string(format!("/proc/{pid}/status"))
+            .is_ok_and(|status| status.contains(&format!("\nPPid:\t{parent}\n")))
+    };
+    let entries = std::fs::read_dir("/proc").unwrap().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_child).collect()
 }

@@ -1,7 +1,6 @@
 //! Jobs that hang, crash or are killed: none hangs for ever, none passes, and none loses a finished step.
 
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -38,12 +37,6 @@ fn start(mut command: Command) -> Child {
     command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
 }
 
-fn wait_until(job: &mut Child, mut condition: impl FnMut() -> bool) {
-    while !condition() && job.try_wait().unwrap().is_none() {
-        std::thread::sleep(Duration::from_micros(200));
-    }
-}
-
 #[test]
 fn a_torn_journal_is_reported_and_resumed() {
     let scratch = Scratch::default();
@@ -59,7 +52,8 @@ fn a_torn_journal_is_reported_and_resumed() {
     assert!(findings(&partial, "interrupted")[0]["summary"].as_str().unwrap().contains("p2p on ranks"));
 
     let whole = scratch.run("--resume run --json").exits(0).json();
-    assert_eq!((all_measurements(&whole).len(), &whole["verdict"]), (SIMULATED_MEASUREMENTS, &json!("pass")));
+    assert_eq!((all_measurements(&whole).len(), &whole["verdict"]), (SIMULATED_MEASUREMENTS, &json!("warn")));
+    assert!(findings(&whole, "interrupted")[0]["evidence"][0].as_str().unwrap().contains("rank 0 died"));
     assert_keeps(&whole, &finished);
 }
 
@@ -100,7 +94,7 @@ fn a_run_killed_at_fifty_random_moments_resumes_whole() {
     while kills < 50 {
         let scratch = Scratch::default();
         let length = || std::fs::metadata(scratch.path("run/journal.jsonl")).map_or(0, |file| file.len());
-        let mut finished = Vec::new();
+        let (mut finished, kills_before) = (Vec::new(), kills);
         // Each attempt gets past the step in which the last one died, so none is given up for killing the run twice.
         for arguments in std::iter::once("p2p pairs --backend sim --out run").chain(std::iter::repeat("--resume run")) {
             let (mut job, moment) = (start(scratch.command(arguments)), length() + rng.u64(8_000..16_000));
@@ -113,7 +107,8 @@ fn a_run_killed_at_fifty_random_moments_resumes_whole() {
             finished.extend(journalled(&scratch));
         }
         let results = scratch.results("run");
-        assert_eq!((all_measurements(&results).len(), &results["verdict"]), (360, &json!("pass")));
+        assert_eq!((all_measurements(&results).len(), &results["missing"]), (360, &json!([])));
+        assert_eq!(summary(&results), if kills > kills_before { vec!["warn interrupted []"] } else { vec![] });
         finished.sort_by_cached_key(Value::to_string);
         finished.dedup();
         assert_keeps(&results, &finished);
@@ -131,16 +126,36 @@ fn a_full_disk_stops_the_run_and_loses_nothing() {
     assert_keeps(&scratch.run("--resume run --json").exits(0).json(), &finished);
 }
 
+/// Makes the journal end in the first step that the latest launch began, with `ending` as its last words.
+fn end_in_the_first_step(scratch: &Scratch, ending: impl Fn(&Value) -> String) {
+    let journal = scratch.read("run/journal.jsonl");
+    let launch = journal.rfind("{\"planned\"").unwrap();
+    let begin = launch + journal[launch..].find("{\"begin\"").unwrap();
+    let line = journal[begin..].lines().next().unwrap();
+    let step = &serde_json::from_str::<Value>(line).unwrap()["begin"]["step"];
+    scratch.write("run/journal.jsonl", format!("{}{line}\n{}", &journal[..begin], ending(step)));
+}
+
 #[test]
-fn a_step_that_ended_the_run_twice_is_skipped() {
-    let scratch = Scratch::default();
-    scratch.run("host-copy --backend sim -g 3 --fault hang:1 --out run").exits(1);
-    scratch.run("--resume run").exits(1);
-    let results = scratch.run("--resume run --json").exits(1).json();
-    let statuses: Vec<_> =
-        measurements(&results, "host-copy").iter().map(|copy| copy["status"].as_str().unwrap()).collect();
-    assert_eq!(statuses, ["ok", "ok", "timeout", "timeout", "ok", "ok"]);
-    assert!(findings(&results, "interrupted")[0]["summary"].as_str().unwrap().contains("twice"));
+fn a_step_that_killed_the_job_twice_is_skipped_but_not_one_that_was_twice_told_to_stop() {
+    let stopped = |step: &Value| {
+        let incident = json!({
+            "kind": "interrupted", "step": step["name"], "id": step["id"], "suite": step["suite"], "group": step["ranks"],
+            "bytes": step["bytes"], "absent": [], "evidence": ["Rank 0 received SIGTERM."],
+        });
+        format!("{}\n", json!({"incident": incident}))
+    };
+    let endings: [(&dyn Fn(&Value) -> String, _, _); 2] =
+        [(&|_| String::new(), 4, "incomplete"), (&stopped, 6, "pass")];
+    for (ending, measured, verdict) in endings {
+        let scratch = Scratch::default();
+        scratch.run("host-copy --backend sim -g 3 --out run").exits(0);
+        end_in_the_first_step(&scratch, ending);
+        scratch.run("--resume run").exits(0);
+        end_in_the_first_step(&scratch, ending);
+        let results = scratch.run("--resume run --json").json();
+        assert_eq!((all_measurements(&results).len(), &results["verdict"]), (measured, &json!(verdict)));
+    }
 }
 
 #[cfg(feature = "mpi")]
@@ -156,21 +171,12 @@ mod under_mpirun {
         (job, journalled(scratch))
     }
 
-    fn pid_of(job: &Child, rank: usize) -> u32 {
-        let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.id())).unwrap();
-        let is_rank = |pid: &&str| {
-            let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-            String::from_utf8_lossy(&environment).contains(&format!("OMPI_COMM_WORLD_RANK={rank}\0"))
-        };
-        children.split_whitespace().find(is_rank).unwrap().parse().unwrap()
-    }
-
     #[test]
     fn a_stopped_rank_is_named_even_if_it_is_rank_zero() {
         for rank in [2, 0] {
             let scratch = Scratch::default();
             let (mut job, finished) = running_job(&scratch);
-            signal("STOP", pid_of(&job, rank));
+            signal("STOP", pid_of_rank(&job, rank));
             assert_eq!(job.wait().unwrap().code(), Some(1));
             let results = scratch.run("report run --json").exits(1).json();
             assert_eq!(findings(&results, "hang")[0]["ranks"], json!([rank]), "{:#}", results["findings"]);
@@ -209,7 +215,7 @@ mod under_mpirun {
         wait_until(&mut job, || !journalled(&scratch).is_empty());
         // The limit comes only now, since MPI's own shared memory is in files too.
         let room = scratch.read("run/journal.jsonl").len() + 1500;
-        let limit = [format!("--pid={}", pid_of(&job, 0)), format!("--fsize={room}")];
+        let limit = [format!("--pid={}", pid_of_rank(&job, 0)), format!("--fsize={room}")];
         assert!(Command::new("prlimit").args(limit).status().unwrap().success());
         assert_eq!(job.wait().unwrap().code(), Some(3));
         let finished = journalled(&scratch);
@@ -223,7 +229,7 @@ mod under_mpirun {
         for (name, rank) in [("KILL", Some(1)), ("KILL", Some(0)), ("INT", None), ("TERM", None)] {
             let scratch = Scratch::default();
             let (mut job, finished) = running_job(&scratch);
-            signal(name, rank.map_or(job.id(), |rank| pid_of(&job, rank)));
+            signal(name, rank.map_or(job.id(), |rank| pid_of_rank(&job, rank)));
             assert!(!job.wait().unwrap().success());
             let results = scratch.run("report run --json").exits(3).json();
             assert_keeps(&results, &finished);
@@ -236,7 +242,7 @@ mod under_mpirun {
         let scratch = Scratch::default();
         let mut job = start(scratch.mpirun(4, "p2p pairs --backend host --size 64K --out run"));
         wait_until(&mut job, || journalled(&scratch).len() >= 2);
-        signal("KILL", pid_of(&job, 0));
+        signal("KILL", pid_of_rank(&job, 0));
         job.wait().unwrap();
         let (finished, journal) = (journalled(&scratch), scratch.read("run/journal.jsonl"));
 
@@ -245,6 +251,16 @@ mod under_mpirun {
         let results = Outcome::of(&mut scratch.mpirun(4, "--resume run --json")).exits(0).json();
         assert_eq!(all_measurements(&results).len(), 12 + 6);
         assert_keeps(&results, &finished);
+    }
+
+    #[test]
+    fn the_printed_resume_command_keeps_the_launchers_options() {
+        let scratch = Scratch::default();
+        let arguments = "p2p --backend host --size 64K --timeout 1 --fault hang:1 --out run --json";
+        let results = Outcome::of(&mut scratch.mpirun(2, arguments)).exits(1).json();
+        let command = format!("mpirun --oversubscribe -n 2 sh -c 'exec \"$@\"' sh {BINARY} --resume run");
+        assert_eq!(results["resume_command"], command);
+        assert!(findings(&results, "hang")[0]["advice"].as_str().unwrap().contains(&command));
     }
 
     #[test]

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use assign::{VisibleGpu, assign};
 pub use protocol::ProtocolFacts;
-pub use variables::variables;
+pub use variables::{is_secret, is_set_by_user, variables};
 
 use super::{Backend, CallState, Failure, Identity, RankConfig};
 
@@ -42,14 +42,14 @@ impl Vendor {
 }
 
 /// The GPUs that this process's runtime sees, in its order. There is at least one.
-pub fn survey(vendor: Vendor) -> Result<Vec<VisibleGpu>, Failure> {
+pub fn survey(vendor: Vendor, call_state: CallState) -> Result<Vec<VisibleGpu>, Failure> {
     let ranks_per_gpu = match std::env::var(RANKS_PER_GPU) {
         Ok(text) => text.parse().ok().filter(|ranks_per_gpu| (1..=16).contains(ranks_per_gpu)),
         Err(_) => Some(1),
     };
     let ranks_per_gpu =
         ranks_per_gpu.ok_or_else(|| Failure::error(format!("{RANKS_PER_GPU} must be a number from 1 to 16")))?;
-    let gpus = api::Runtime::load(vendor, CallState::default())?.bus_ids();
+    let gpus = api::Runtime::load(vendor, call_state)?.bus_ids();
     Ok(gpus.into_iter().map(|bus_id| VisibleGpu { bus_id, ranks_per_gpu }).collect())
 }
 
@@ -66,6 +66,6 @@ pub fn open(
     let runtime = api::Runtime::load(vendor, call_state)?;
     let simulated = runtime.is_test_double();
     let device = api::Device::select(runtime, bus_id)?;
-    let identity = Identity { details: device.details.clone(), simulated };
+    let identity = Identity { details: device.details.clone(), simulated, versions: device.versions() };
     Ok((Box::new(steps::GpuBackend::new(resources::DeviceResources::new(device, config.clone())?)), identity))
 }

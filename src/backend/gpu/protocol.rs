@@ -3,13 +3,12 @@
 //! The report is https://github.com/ROCm/rocm-systems/issues/5480.
 
 use std::ops::Range;
-use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Vendor;
 use super::api::Runtime;
 use super::sys::rccl_sys::Rccl;
+use super::{Vendor, is_set_by_user};
 use crate::backend::{CallState, Failure};
 
 const AFFECTED_RELEASES: Range<[u32; 3]> = [2, 27, 7]..[2, 28, 3];
@@ -25,7 +24,7 @@ pub struct ProtocolFacts {
 
 impl ProtocolFacts {
     pub fn of_this_process(call_state: CallState) -> Result<Self, Failure> {
-        let mut facts = Self { release_on_gfx12: None, is_set: is_set_by_user("NCCL_PROTO") };
+        let mut facts = Self { release_on_gfx12: None, is_set: is_set_by_user("NCCL_PROTO", Vendor::Rocm) };
         if Runtime::load(Vendor::Rocm, call_state.clone())?.targets()?.iter().any(|target| target.starts_with("gfx12"))
         {
             // A library that does not load is reported by the steps that need it.
@@ -42,15 +41,6 @@ impl ProtocolFacts {
         }
         ranks.iter().filter_map(|rank| rank.release_on_gfx12).find(|release| AFFECTED_RELEASES.contains(release))
     }
-}
-
-/// The environment overrules the library's files, so a variable of ours would overrule a user's line there.
-fn is_set_by_user(name: &str) -> bool {
-    let chosen = std::env::var_os("NCCL_CONF_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let own = chosen.or_else(|| Some(std::env::home_dir()?.join(".rccl.conf")));
-    let mut texts = own.into_iter().chain(["/etc/rccl.conf".into()]).filter_map(|path| crate::text::read(&path).ok());
-    std::env::var_os(name).is_some()
-        || texts.any(|text| text.lines().any(|line| line.split_once('=').is_some_and(|(key, _)| key == name)))
 }
 
 #[cfg(test)]

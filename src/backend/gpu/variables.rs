@@ -1,8 +1,9 @@
-//! Which of the environment a run records.
+//! The variables that steer the vendors' libraries: which a run records, and which the user has set.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use super::RANKS_PER_GPU;
+use super::{RANKS_PER_GPU, Vendor};
 
 const RECORDED_PREFIXES: [&str; 9] = ["NCCL", "RCCL", "HSA", "HIP", "HIPBLASLT", "CUDA", "ROCR", "ROC", "GPU"];
 const SECRET_WORDS: [&str; 7] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "KEY", "CREDENTIAL", "CREDENTIALS"];
@@ -14,7 +15,24 @@ pub fn variables() -> BTreeMap<String, String> {
 
 fn is_recorded(name: &str) -> bool {
     let steers = name.split_once('_').is_some_and(|(prefix, _)| RECORDED_PREFIXES.contains(&prefix));
-    (steers || name == RANKS_PER_GPU) && !name.split('_').any(|word| SECRET_WORDS.contains(&word))
+    (steers || name == RANKS_PER_GPU) && !is_secret(name)
+}
+
+/// Whether a variable's name suggests that its value must never be written down.
+pub fn is_secret(name: &str) -> bool {
+    name.split('_').any(|word| SECRET_WORDS.contains(&word))
+}
+
+/// Whether one of RCCL's or NCCL's variables is set, in the environment or in the library's own files. The environment
+/// overrules those files, so a variable of ours would overrule a user's line there.
+pub fn is_set_by_user(name: &str, vendor: Vendor) -> bool {
+    let file = vendor.pick("rccl.conf", "nccl.conf");
+    let chosen = std::env::var_os("NCCL_CONF_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let own = chosen.or_else(|| Some(std::env::home_dir()?.join(format!(".{file}"))));
+    let files = own.into_iter().chain([PathBuf::from("/etc").join(file)]);
+    let sets_it = |line: &str| line.split_once('=').is_some_and(|(key, _)| key == name);
+    std::env::var_os(name).is_some()
+        || files.filter_map(|path| crate::text::read(&path).ok()).any(|text| text.lines().any(sets_it))
 }
 
 #[cfg(test)]

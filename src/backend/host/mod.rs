@@ -22,7 +22,7 @@ pub fn open(config: &RankConfig, call_state: CallState, half_writes: bool) -> (B
         ..DeviceDetails::default()
     };
     let local = Local::new(config, call_state.clone(), half_writes);
-    let identity = Identity { details, simulated: false };
+    let identity = Identity { details, ..Identity::default() };
     #[cfg(feature = "mpi")]
     if !config.one_process {
         let peers = peers::Peers::new(config, call_state, half_writes);

@@ -16,10 +16,10 @@ use super::payload::Pattern;
 use super::{AfterStep, Backend, CallState, Failure, Timing, Token};
 use crate::compute::POISON;
 use crate::plan::costs;
-use crate::record::Record;
+use crate::record::{Record, Workaround};
 use crate::topology::{Machine, Part, PcieLink};
 use crate::units::{Bytes, Rank};
-use crate::work::{Fault, GemmSpec, Work};
+use crate::work::{Collective, Fault, GemmSpec, Work};
 
 /// No real data moves, but a token buffer goes through the same poisoning and check as on a real backend.
 const TOKEN_BUFFER: usize = 64;
@@ -28,7 +28,7 @@ const TOKEN_BUFFER: usize = 64;
 pub struct Simulator {
     fabric: Fabric,
     noise: RefCell<NoiseModel>,
-    faults: Vec<Fault>,
+    pub faults: Vec<Fault>,
     models: Vec<Option<String>>,
     payload: Pattern,
 }
@@ -45,7 +45,14 @@ impl Simulator {
         }))
     }
 
-    pub fn backend(self: &Rc<Self>, rank: Rank, call_state: CallState) -> Box<dyn Backend> {
+    /// A rank's backend as a new worker with these variables would have it.
+    pub fn backend(
+        self: &Rc<Self>,
+        rank: Rank,
+        call_state: CallState,
+        variables: &BTreeMap<String, String>,
+    ) -> Box<dyn Backend> {
+        let (name, simple) = Workaround::SimpleProtocol.variable();
         Box::new(Simulated {
             machine: Rc::clone(self),
             rank,
@@ -53,7 +60,8 @@ impl Simulator {
             works: Vec::new(),
             times: BTreeMap::new(),
             output: [POISON; TOKEN_BUFFER],
-            spent: 0.0,
+            avoids_deadlock: variables.get(name).is_some_and(|value| value == simple),
+            spent: costs::START_UP,
             has_joined: false,
             searched: BTreeSet::new(),
         })
@@ -107,6 +115,7 @@ struct Simulated {
     /// For each work, the times in this pass of the parts that this rank reports.
     times: BTreeMap<usize, Vec<Timing>>,
     output: [u8; TOKEN_BUFFER],
+    avoids_deadlock: bool,
     /// Virtual seconds that have not been reported yet.
     spent: f64,
     has_joined: bool,
@@ -120,6 +129,24 @@ impl Simulated {
             Work::Transfer(transfer) => transfer.flows.iter().any(|flow| flow.to.rank() == self.rank),
             _ => true,
         }
+    }
+
+    /// Fails with a timeout where a fault makes this rank hang in the work, or wait for one that does.
+    fn hang_if_told(&self, work: Option<&Work>) -> Result<(), Failure> {
+        let blocks = |collective: &Collective, fault: &Fault| match *fault {
+            Fault::CollectiveHang(rank) => collective.ranks.contains(&rank),
+            Fault::Deadlock(most) => collective.bytes <= most && collective.ranks.len() > 1 && !self.avoids_deadlock,
+            _ => false,
+        };
+        let faults = &self.machine.faults;
+        match work {
+            _ if faults.contains(&Fault::Hang(self.rank)) => self.call_state.enter("a simulated operation"),
+            Some(Work::Collective(collective)) if faults.iter().any(|fault| blocks(collective, fault)) => {
+                self.call_state.await_peers("a simulated collective");
+            }
+            _ => return Ok(()),
+        }
+        Err(Failure::timeout("the simulated rank never came back"))
     }
 
     /// Charges for loading the library, for setting up each of the step's GEMMs, and for any search.
@@ -165,10 +192,7 @@ impl Backend for Simulated {
     }
 
     fn time(&mut self, index: usize, iterations: u32) -> Result<Vec<Timing>, Failure> {
-        self.call_state.enter("a simulated operation");
-        if self.machine.faults.contains(&Fault::Hang(self.rank)) {
-            return Err(Failure::timeout("the simulated rank never came back"));
-        }
+        self.hang_if_told(Some(&self.works[index]))?;
         let corrupts = self.machine.faults.iter().any(|fault| fault.corrupts(self.rank));
         self.machine.payload.write(0, &mut self.output[..if corrupts { TOKEN_BUFFER / 2 } else { TOKEN_BUFFER }]);
 
@@ -198,6 +222,10 @@ impl Backend for Simulated {
     fn release(&mut self, _: AfterStep) -> Result<(), Failure> {
         self.times.clear();
         Ok(())
+    }
+
+    fn prove(&mut self) -> Result<(), Failure> {
+        self.hang_if_told(None)
     }
 
     fn take_virtual_seconds(&mut self) -> f64 {

@@ -113,7 +113,7 @@ pub fn finding(record: &Record) -> Option<Finding> {
     causes.sort_by(|a, b| b.1.ratio.total_cmp(&a.1.ratio));
     let Some((_, largest)) = causes.first() else {
         let summary = format!(
-            "No variant of a GEMM changes its speed by {:.0}% or more, beyond the noise.",
+            "No variant of a GEMM that could be measured changes its speed by {:.0}% or more, beyond the noise.",
             100.0 * (MATTERS - 1.0)
         );
         return Some(Finding { evidence, ..Finding::new(Kind::GemmLayout, Severity::Info, summary) });

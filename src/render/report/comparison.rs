@@ -186,7 +186,7 @@ fn heatmaps(
     let order = first.graph().topology_order();
     let blocks = order.chunks(block_size(order.len(), MAX_ROWS_DRAWN)).collect_vec();
     let ticks = blocks.iter().map(|ranks| ranks[0].to_string()).collect_vec();
-    let suites = Suite::MATRICES.into_iter().filter(|suite| later.ratios.iter().any(|(of, ..)| of == suite));
+    let suites = Suite::matrices().filter(|suite| later.ratios.iter().any(|(of, ..)| of == suite));
     let picture = |(position, suite): (usize, Suite)| {
         let ratios: HashMap<[Rank; 2], f64> =
             later.ratios.iter().filter(|(of, ..)| *of == suite).map(|(_, pair, ratio)| (*pair, *ratio)).collect();

@@ -109,6 +109,7 @@ Device::~Device() { hipStreamDestroy(stream); }
 
 double Device::time(const std::function<void()>& submit) const {
     void *start, *stop;
+    configure("TIME_SCALE", "1");
     float milliseconds;
     OK(hipEventCreateWithFlags(&start, 0) || hipEventCreateWithFlags(&stop, 0) || hipEventRecord(start, stream));
     submit();

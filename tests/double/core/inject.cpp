@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cmath>
@@ -23,6 +24,7 @@ struct Rule {
     double min_bytes = 0, max_bytes = INFINITY, nth = 1, count = INFINITY;
     int solution = kAnySolution;
     bool disarmed = false;
+    std::string once;  // a file whose existence says that the rule has fired
     std::map<Card, size_t> calls_seen;
 
     bool matches(const CallFacts& facts) const {
@@ -63,6 +65,7 @@ void apply_option(Rule& rule, const Assignment& option) {
     else if (key == "count") rule.count = number(value);
     else if (key == "status") rule.fault.status = number(value);
     else if (key == "byte") rule.fault.byte = number(value);
+    else if (key == "once") rule.once = value;
     else if (key == "unless") rule.disarmed |= environment_has(assignment(value));
     else bad_setting("unknown option '" + key + "' of a fault");
 }
@@ -93,7 +96,8 @@ Fault due_fault(const CallFacts& facts) {
     for (Rule& rule : rules()) {
         if (!rule.matches(facts)) continue;
         const size_t call = ++rule.calls_seen[chosen_card()];
-        if (due.effect == Effect::None && call >= rule.nth && call < rule.nth + rule.count) due = rule.fault;
+        const bool is_due = due.effect == Effect::None && call >= rule.nth && call < rule.nth + rule.count;
+        if (is_due && (rule.once.empty() || mknod(rule.once.c_str(), S_IFREG | 0666, 0) == 0)) due = rule.fault;
     }
     return due;
 }

@@ -12,6 +12,8 @@ Micros at_rate(double bytes, double gb_per_s) { return bytes / (gb_per_s * 1e3);
 
 }  // namespace
 
+double time_scale() { return number(setting("TIME_SCALE", "100000")); }
+
 Micros latency() { return number(setting("LATENCY_US", "2")); }
 
 std::optional<Micros> first_launch(Card card, const std::string& code) {

@@ -8,6 +8,8 @@ namespace fake {
 
 using Micros = double;
 
+// How many times longer than modelled the events say that everything took.
+double time_scale();
 Micros latency();
 // The time that loading `code` adds to its first launch on this card in this process; none for a later launch.
 std::optional<Micros> first_launch(Card card, const std::string& code);

@@ -82,7 +82,7 @@ int hipEventElapsedTime(float* milliseconds, Handle start_handle, Handle stop_ha
             if (!event->stream || !event->timed) reject(Misuse::Handle, "an event is not recorded, or is not timed");
             if (!event->stream->reached(event->mark)) throw Failure{kNotReady};
         }
-        out(milliseconds) = (stop->mark.time - start->mark.time) / 1e3;
+        out(milliseconds) = (stop->mark.time - start->mark.time) * time_scale() / 1e3;
     });
 }
 

@@ -99,7 +99,7 @@ impl Communicator {
         Backoff::until(|| self.poll(call, || Ok(true)))
     }
 
-    /// One poll of the asynchronous error, the stream and the deadline.
+    /// One poll of the asynchronous error, the stream, and whether another member has failed.
     pub fn is_idle(&self, stream: &Stream) -> Result<bool, Failure> {
         self.poll(stream.last_call.get(), || stream.query())
     }

@@ -1,6 +1,6 @@
 //! The GPU that this thread drives.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::rc::Rc;
@@ -21,7 +21,6 @@ pub struct Device {
     /// What to compile for, with HIP's feature flags: `gfx942:sramecc+:xnack-`, `sm_90`.
     pub(super) target: String,
     versions: RefCell<BTreeMap<String, String>>,
-    abandoned: Cell<bool>,
 }
 
 impl Device {
@@ -47,7 +46,7 @@ impl Device {
         if let Ok(version) = std::fs::read_to_string(format!("/sys/module/{module}/version")) {
             versions.insert(module.to_owned(), version.trim().to_owned());
         }
-        Ok(Rc::new(Self { runtime, bus_id, details, target, versions: versions.into(), abandoned: false.into() }))
+        Ok(Rc::new(Self { runtime, bus_id, details, target, versions: versions.into() }))
     }
 
     pub(super) fn hip(&self) -> &Hip {
@@ -88,21 +87,9 @@ impl Device {
         self.versions.borrow_mut().insert(library.to_owned(), version);
     }
 
-    /// From now on nothing is freed. Freeing waits for the device, which never ends if it has hung, and it would pull
-    /// memory from under a peer that is still using it.
-    pub fn abandon(&self) {
-        self.abandoned.set(true);
-    }
-
-    pub fn is_abandoned(&self) -> bool {
-        self.abandoned.get()
-    }
-
     /// Frees something. An error is only logged: if the device is broken, the next measurement says so.
     pub(super) fn tidy(&self, free: impl FnOnce(&Hip) -> Result<(), CallError>) {
-        if !self.is_abandoned()
-            && let Err(error) = free(self.hip())
-        {
+        if let Err(error) = free(self.hip()) {
             log::info!("while freeing, {error}");
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
@@ -46,16 +46,9 @@ pub struct SharedMemory {
 impl SharedMemory {
     pub fn new(counters: usize, data_len: usize) -> Result<Self, Failure> {
         let create = || {
-            // SAFETY: the name is a C string, and a descriptor that is not -1 is new and ours.
-            let file = unsafe {
-                match libc::memfd_create(c"collbench".as_ptr(), libc::MFD_CLOEXEC) {
-                    -1 => return Err(io::Error::last_os_error()),
-                    descriptor => File::from_raw_fd(descriptor),
-                }
-            };
-            let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
-            let locator = Locator { path, file_id: id_of(&file.metadata()?), counters, data_len };
-            file.set_len(locator.len() as u64)?;
+            let layout = Locator { path: String::new(), file_id: (0, 0), counters, data_len };
+            let (file, path) = crate::os::anonymous_file(layout.len())?;
+            let locator = Locator { path, file_id: id_of(&file.metadata()?), ..layout };
             Self::map(file, locator)
         };
         create().map_err(|error| Failure::error(format!("cannot make shared host memory: {error}")))
@@ -115,9 +108,6 @@ fn id_of(file: &std::fs::Metadata) -> (u64, u64) {
 impl Drop for SharedMemory {
     fn drop(&mut self) {
         if let Some(device) = &self.pinned_for {
-            if device.is_abandoned() {
-                return;
-            }
             // SAFETY: we registered this pointer.
             device.tidy(|hip| unsafe { hip.host_unregister(self.start().cast()) });
         }

@@ -1,4 +1,4 @@
-//! Streams, and timing their work with events. Every wait is a poll, so that it can end at the deadline.
+//! Streams, and timing their work with events. Every wait is a poll, so that it can end on another rank's error.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -114,13 +114,8 @@ impl Stream {
     /// One poll of work that needs no other rank. Such work is seen to its end even after a peer's error, or it could
     /// land in the next measurement.
     pub fn is_idle(&self) -> Result<bool, Failure> {
-        let call_state = self.device.call_state();
-        call_state.enter(self.last_call.get());
-        let idle = self.query()?;
-        if !idle {
-            call_state.within_deadline().inspect_err(|_| self.device.abandon())?;
-        }
-        Ok(idle)
+        self.device.call_state().enter(self.last_call.get());
+        self.query()
     }
 
     /// Waits until the work is done, and its results are visible to the host and to other devices.

@@ -16,7 +16,6 @@ use super::{Group, Offer, Offers, Step, all};
 use crate::backend::gpu::api::DeviceBuffer;
 use crate::backend::gpu::resources::DeviceResources;
 use crate::backend::{Failure, Timing};
-use crate::record::Status;
 use crate::units::{Bytes, Rank};
 use crate::work::{GemmSpec, Work};
 pub use choice::Settled;
@@ -62,14 +61,12 @@ pub struct Gemms {
     _workspace: DeviceBuffer,
 }
 
-/// A timeout ends the step. Any other failure is kept for the works that it concerns, once the device is idle.
-fn contain(gpu: &DeviceResources, search: Result<Search, Failure>) -> Result<Result<Search, Failure>, Failure> {
-    let is_timeout = |failure: &Failure| failure.status == Status::Timeout;
-    match search {
-        Ok(search) => Ok(Ok(search)),
-        Err(failure) if is_timeout(&failure) => Err(failure),
-        Err(failure) => gpu.drain().err().filter(is_timeout).map_or(Ok(Err(failure)), Err),
+/// A failure is kept for the works that it concerns. The other searches go on, once the device is idle.
+fn contain(gpu: &DeviceResources, search: Result<Search, Failure>) -> Result<Search, Failure> {
+    if search.is_err() {
+        let _ = gpu.drain();
     }
+    search
 }
 
 impl Gemms {
@@ -98,7 +95,7 @@ impl Gemms {
                     stage: search.stage.clone(),
                 });
             }
-            searches.insert(spec.clone(), contain(gpu, search)?);
+            searches.insert(spec.clone(), contain(gpu, search));
         }
         Ok(Self { works, searches, settled, _workspace: workspace })
     }
@@ -128,7 +125,7 @@ impl Step for Gemms {
                     cards.extend(report.map(|report| (*rank, &report.stage)));
                 }
                 if let Err(failure) = unfinished.advance(gpu, &cards) {
-                    search = contain(gpu, Err(failure))?;
+                    search = contain(gpu, Err(failure));
                 }
             }
             match search.as_ref().map(|search| &search.stage) {

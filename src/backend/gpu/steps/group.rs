@@ -61,9 +61,7 @@ impl Groups {
 
     /// Makes a new communicator the current one, in place of any that these members had.
     pub fn join(&mut self, gpu: &DeviceResources, members: &[Rank], id: &Token) -> Result<(), Failure> {
-        for stale in self.kept.extract_if(.., |group| group.members == members) {
-            stale.give_up();
-        }
+        self.abort(|group| group.members == members);
         let mut group = Group { members: members.to_vec(), communicator: None };
         let member = group.member(gpu.config.rank)?;
         group.communicator = Some(Rc::new(Communicator::join(&gpu.collectives()?, id, member, members.len())?));
@@ -75,6 +73,17 @@ impl Groups {
     /// Makes the kept communicator of these members the current one, if there is one.
     pub fn select(&mut self, members: &[Rank]) {
         self.current = self.kept.iter().find(|group| group.members == members).cloned().unwrap_or_default();
+    }
+
+    /// Aborts those that have any of these ranks in them.
+    pub fn forget(&mut self, ranks: &[Rank]) {
+        self.abort(|group| group.members.iter().any(|member| ranks.contains(member)));
+    }
+
+    fn abort(&mut self, is_stale: impl Fn(&Group) -> bool) {
+        for stale in self.kept.extract_if(.., |group| is_stale(group)) {
+            stale.give_up();
+        }
     }
 
     pub fn release(&mut self, after: AfterStep) {

@@ -17,13 +17,16 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::api::{Export, Locator};
+use super::api::{DeviceBuffer, Export, Locator};
+use super::patterns;
 use super::resources::DeviceResources;
+use crate::backend::payload::Pattern;
 use crate::backend::{AfterStep, Backend, Failure, Timing, Token};
-use crate::record::Status;
-use crate::units::Rank;
+use crate::units::{Bytes, Rank};
 use crate::work::{Flow, Work, communicator_members};
 use group::{Group, Groups};
+
+const PROOF_BYTES: Bytes = Bytes::kib(4);
 
 /// What a rank's token holds.
 #[derive(Default, Serialize, Deserialize)]
@@ -78,24 +81,15 @@ impl GpuBackend {
         &mut self,
         run: impl FnOnce(&mut dyn Step, &mut DeviceResources, &Group) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        self.require_device()?;
         self.groups.current.require_intact()?;
         let step = self.step.as_deref_mut().ok_or_else(|| Failure::error("no step is open"))?;
         let result = run(step, &mut self.gpu, &self.groups.current);
         // Work that was queued before an error must not land in the next measurement. A broken communicator's work
         // ends only in `release`, and the error has to reach the other members before that.
-        let in_time = |failure: &Failure| failure.status != Status::Timeout;
-        if result.as_ref().is_err_and(in_time) && self.groups.current.require_intact().is_ok() {
+        if result.is_err() && self.groups.current.require_intact().is_ok() {
             let _ = self.gpu.drain();
         }
         result
-    }
-
-    fn require_device(&self) -> Result<(), Failure> {
-        match self.gpu.device.is_abandoned() {
-            true => Err(Failure::error("the device still has work that did not complete")),
-            false => Ok(()),
-        }
     }
 }
 
@@ -114,12 +108,10 @@ impl Backend for GpuBackend {
     }
 
     fn join(&mut self, members: &[Rank], id: &Token) -> Result<(), Failure> {
-        self.require_device()?;
         self.groups.join(&self.gpu, members, id)
     }
 
     fn open(&mut self, works: &[Work]) -> Result<Token, Failure> {
-        self.require_device()?;
         self.groups.select(&communicator_members(works, &self.gpu.config.devices));
         let (gpu, mut offer) = (&mut self.gpu, Offer::default());
         self.step = Some(match works.first() {
@@ -160,22 +152,24 @@ impl Backend for GpuBackend {
     fn release(&mut self, after: AfterStep) -> Result<(), Failure> {
         self.groups.release(after);
         // An abort ends the communicator's kernels, which must have left the streams before the next step.
-        let drained =
-            if after == AfterStep::Abort { self.require_device().and_then(|()| self.gpu.drain()) } else { Ok(()) };
+        let drained = if after == AfterStep::Abort { self.gpu.drain() } else { Ok(()) };
         self.step = None;
         drained
     }
 
+    fn forget(&mut self, ranks: &[Rank]) {
+        self.groups.forget(ranks);
+    }
+
+    fn prove(&mut self) -> Result<(), Failure> {
+        let pattern = Pattern::sent_by(self.gpu.config.rank, PROOF_BYTES, self.gpu.config.seed);
+        let buffer = DeviceBuffer::new(&self.gpu.device, pattern.len())?;
+        self.gpu.poison(buffer.span())?;
+        patterns::fill(&self.gpu, buffer.span(), &pattern)?;
+        patterns::check(&self.gpu, buffer.span(), &pattern)
+    }
+
     fn versions(&self) -> BTreeMap<String, String> {
         self.gpu.device.versions()
-    }
-}
-
-impl Drop for GpuBackend {
-    /// A step that was never released may have peers still writing to our buffers.
-    fn drop(&mut self) {
-        if self.step.is_some() {
-            self.gpu.device.abandon();
-        }
     }
 }

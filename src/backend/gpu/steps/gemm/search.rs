@@ -127,7 +127,6 @@ impl Search {
         let mut remarks = Vec::new();
         let padded = match self.padded_product(gpu) {
             Ok(product) => Some(product),
-            Err(failure) if failure.status == Status::Timeout => return Err(failure),
             Err(failure) => {
                 remarks.push(format!("padding not tried: {failure}"));
                 None

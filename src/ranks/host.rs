@@ -1,0 +1,55 @@
+//! What a rank can tell of its own process and host, without any GPU runtime.
+
+use std::net::Ipv4Addr;
+
+use anyhow::Result;
+use if_addrs::IfAddr;
+
+use super::{Inspection, ProcessInfo};
+use crate::backend::gpu::Vendor;
+use crate::retry::workarounds::Interface;
+use crate::stats::usual;
+use crate::topology::pci::ids;
+use crate::topology::source::Reading;
+use crate::{os, platform, topology};
+
+pub fn describe() -> ProcessInfo {
+    ProcessInfo {
+        host: topology::host_name(),
+        pid: std::process::id(),
+        boot_id: os::boot_id(),
+        cpus: os::allowed_cpus(),
+        available_memory: os::available_memory(),
+    }
+}
+
+pub fn inspect(source: Option<&str>) -> Result<Inspection> {
+    let reading = topology::source::read(source)?;
+    let vendor = main_vendor(&reading);
+    let (findings, versions) = (platform::before_a_run(&reading)?, reading.inventory.versions());
+    Ok(Inspection { machine: reading.machine, vendor, findings, versions, interfaces: interfaces() })
+}
+
+/// A display card of another make does not decide what a server is for.
+fn main_vendor(Reading { machine, inventory }: &Reading) -> Option<Vendor> {
+    let vendors =
+        machine.gpus().into_iter().filter_map(|gpu| match inventory.functions.get(&gpu.part.bus_id)?.vendor? {
+            ids::AMD_GRAPHICS => Some(Vendor::Rocm),
+            ids::NVIDIA => Some(Vendor::Cuda),
+            _ => None,
+        });
+    usual(vendors)
+}
+
+fn interfaces() -> Vec<Interface> {
+    let mut interfaces = Vec::new();
+    for interface in if_addrs::get_if_addrs().unwrap_or_default() {
+        if let IfAddr::V4(address) = &interface.addr
+            && !interface.is_loopback()
+        {
+            let network: Ipv4Addr = address.ip & address.netmask;
+            interfaces.push(Interface { name: interface.name, network });
+        }
+    }
+    interfaces
+}

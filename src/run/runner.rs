@@ -1,0 +1,256 @@
+//! Runs steps on the ranks, and recovers when one fails: it puts the failure on record and replaces the workers.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+
+use super::Halt;
+use super::communicators::Communicators;
+use super::executor::Task;
+use super::phase::{Phase, to_each};
+use super::progress::Progress;
+use super::sensors::Sensors;
+use super::shared_journal::SharedJournal;
+use super::stall::Stall;
+use super::step::{Method, Setback, StepContext, StepRun};
+use super::workers::Workers;
+use crate::folder::Entry;
+use crate::plan::{Step, costs};
+use crate::ranks::{Coordinator, Fate, Request, RequestGroup};
+use crate::record::{Incident, IncidentKind, Measurement, Operation, Reach, Status, StepKind, Suite, Workaround};
+use crate::retry::{History, Policy};
+use crate::telemetry::Load;
+use crate::units::{Rank, rank_list};
+
+/// How often the journal hears from the other hosts' sensors, and of the time that has passed.
+const REPORT_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Runner<'a> {
+    coordinator: &'a mut Coordinator,
+    pub context: StepContext<'a>,
+    pub workers: Workers,
+    pub progress: Progress,
+    sensors: Sensors,
+    last_report: Instant,
+    /// The suite in progress, and the time on the clock up to which the journal knows of its seconds.
+    timed: (Option<Suite>, f64),
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(
+        coordinator: &'a mut Coordinator,
+        shared: &'a SharedJournal,
+        workers: Workers,
+        mut progress: Progress,
+    ) -> Self {
+        let journal = shared.lock();
+        let (record, graph) = (journal.record(), journal.record().graph());
+        let communicators =
+            if record.on_cpus() { Communicators::default() } else { Communicators::for_gpus(record.device_ids()) };
+        let kind =
+            |done: &Measurement| StepKind::new(done.suite, done.bytes, Reach::of(done.suite, &done.ranks, &graph));
+        let working = record.measurements.iter().filter(|done| done.status == Status::Ok).map(kind).collect();
+        let context = StepContext {
+            journal: shared,
+            settings: journal.settings().clone(),
+            graph,
+            executor: Default::default(),
+            communicators: communicators.into(),
+            finished: Default::default(),
+            working: RefCell::new(working),
+            filed: Default::default(),
+        };
+        progress.tells_sizes = !coordinator.is_simulated();
+        Self {
+            coordinator,
+            context,
+            workers,
+            progress,
+            sensors: Sensors::default(),
+            last_report: Instant::now(),
+            timed: (None, 0.0),
+        }
+    }
+
+    /// Seconds since the job began: virtual ones in the simulator.
+    pub fn now(&self) -> f64 {
+        self.coordinator.now()
+    }
+
+    /// Starts the sensors, and puts on record the cards that could not be opened.
+    pub fn start(&mut self) -> Result<(), Halt> {
+        self.sensors = Sensors::start(self.coordinator, self.context.journal)?;
+        self.record_losses()
+    }
+
+    /// Ends the workers and the sensors. After a halt only rank 0's own can still be asked.
+    pub fn stop(&mut self, is_halted: bool) -> Result<(), Halt> {
+        self.count_seconds_for(None)?;
+        if is_halted {
+            return self.sensors.gather_here(self.coordinator, self.context.journal, true);
+        }
+        self.sensors.gather(self.coordinator, self.context.journal, true)?;
+        self.workers.shut_down(self.coordinator, self.context.journal)?;
+        self.record_losses()
+    }
+
+    /// Asks the retry policy, as the run's history stands.
+    pub fn with_policy<T>(&self, ask: impl FnOnce(&Policy) -> T) -> T {
+        let (incidents, working) =
+            (self.context.journal.lock().record().incidents.clone(), self.context.working.borrow());
+        ask(&Policy::new(History {
+            incidents: &incidents,
+            working: &working,
+            lost: &self.workers.lost,
+            available: &self.workers.available,
+        }))
+    }
+
+    /// Runs steps that share no rank at the same time. Returns what is left of each one that failed, by its place in
+    /// `steps`. By then their workers have been replaced.
+    pub fn run_steps(&mut self, steps: &[Step], method: Method) -> Result<Vec<(usize, Option<Step>)>, Halt> {
+        let setbacks = self.drive(steps, Method { among_others: steps.len() > 1, ..method })?;
+        if setbacks.iter().any(|setback| setback.has_silent_rank || !self.workers.can_be_replaced(self.coordinator)) {
+            // Here an error that left others waiting is a hang too, since nothing can free them.
+            let incidents = setbacks.into_iter().map(|setback| setback.incident);
+            return Err(Halt::Hang(
+                incidents.map(|incident| Incident { kind: IncidentKind::Hang, ..incident }).collect(),
+            ));
+        }
+        let (mut ranks, mut rests) = (Vec::new(), Vec::new());
+        for Setback { slot, incident, rest, .. } in setbacks {
+            let what = match incident.kind {
+                IncidentKind::Hang => "hung",
+                IncidentKind::WorkerCrash => "lost a worker",
+                _ => "failed",
+            };
+            self.progress.say(format_args!("  {} {what}. Going on with new workers.", incident.step));
+            incident.evidence.iter().for_each(|line| log::info!("{line}"));
+            ranks.extend(steps[slot].ranks());
+            self.context.journal.append(Entry::Failed { slot, incident })?;
+            rests.push((slot, rest));
+        }
+        if !rests.is_empty() {
+            self.context.journal.lock().sync()?;
+            self.replace_workers(ranks)?;
+        }
+        self.record_what_is_left_out()?;
+        if self.last_report.elapsed() > REPORT_INTERVAL {
+            self.report()?;
+        }
+        Ok(rests)
+    }
+
+    fn drive(&mut self, steps: &[Step], method: Method) -> Result<Vec<Setback>, Halt> {
+        let Self { coordinator, context, progress, sensors, .. } = self;
+        let context = &*context;
+        let task = |(slot, step)| Box::pin(StepRun::new(context, slot, step, method).run()) as Task<_>;
+        let setbacks = context.executor.drive(steps.iter().enumerate().map(task).collect(), |asked| {
+            progress.add(&context.filed.take());
+            // The whole host may die in what comes next. A simulation cannot take it down, so it is only charged.
+            if !coordinator.is_simulated() {
+                context.journal.lock().sync()?;
+            } else if context.journal.lock().take_unsynced() {
+                coordinator.charge(costs::JOURNAL_SYNC);
+            }
+            let working = asked.iter().flat_map(|(slot, group)| load_of(&steps[*slot], group)).collect_vec();
+            sensors.set_load(coordinator, &working);
+            Ok(coordinator.exchange(asked.into_iter().map(|(_, group)| group).collect()))
+        })?;
+        progress.add(&context.filed.take());
+        sensors.set_load(coordinator, &[]);
+        Ok(setbacks.into_iter().flatten().collect())
+    }
+
+    /// All members of a communicator must have the same settings, so every worker gets them.
+    pub fn use_workarounds(&mut self, workarounds: Vec<Workaround>) -> Result<(), Halt> {
+        let settings = if workarounds.is_empty() { "no workaround".to_owned() } else { workarounds.iter().join(" ") };
+        self.progress.say(format_args!("  Starting the workers again, with {settings}."));
+        self.workers.in_force = workarounds;
+        self.replace_workers(self.workers.live())
+    }
+
+    fn replace_workers(&mut self, mut ranks: Vec<Rank>) -> Result<(), Halt> {
+        let phase = Phase::new("the replacement of workers", self.context.journal);
+        if self.coordinator.has_one_worker() {
+            ranks = self.workers.live();
+        }
+        // The other members of their communicators abort those. One that cannot is replaced too.
+        loop {
+            let others = self.context.communicators.borrow_mut().forget_ranks(&ranks);
+            if others.is_empty() {
+                break;
+            }
+            for (rank, reply) in phase.ask_each(self.coordinator, to_each(others, &Request::Forget(ranks.clone())))? {
+                let Some(lost) = reply.try_as_lost() else { continue };
+                ranks.push(rank);
+                if matches!(lost.fate, Fate::Died(_)) {
+                    let stall = Stall { lost: vec![(rank, lost)], ..Stall::default() };
+                    self.workers.incidents.push(stall.incident(&phase.in_flight(), None));
+                }
+            }
+        }
+        ranks.sort_unstable();
+        self.workers.replace(self.coordinator, &phase, &ranks)?;
+        self.record_losses()
+    }
+
+    fn record_losses(&mut self) -> Result<(), Halt> {
+        for incident in std::mem::take(&mut self.workers.incidents) {
+            self.context.journal.append(Entry::Incident(incident))?;
+        }
+        self.record_what_is_left_out()
+    }
+
+    fn record_what_is_left_out(&mut self) -> Result<(), Halt> {
+        let (now, before) =
+            (self.with_policy(|policy| policy.left_out.clone()), self.context.journal.lock().record().left_out.clone());
+        if now == before {
+            return Ok(());
+        }
+        for card in now.cards.iter().filter(|card| !before.cards.contains(card)) {
+            let card = self.context.journal.lock().record().describe_set_aside(*card);
+            self.progress.say(format_args!("  Going on without {card}."));
+        }
+        let back =
+            before.cards.iter().map(|card| card.rank).filter(|rank| now.cards.iter().all(|card| card.rank != *rank));
+        let back = back.collect_vec();
+        if !back.is_empty() {
+            self.progress
+                .say(format_args!("  Taking rank {} back, since it is no longer the likely cause.", rank_list(&back)));
+        }
+        for kind in now.kinds.iter().filter(|kind| !before.kinds.contains(kind)) {
+            self.progress.say(format_args!("  Leaving out the other {kind}: none has worked."));
+        }
+        Ok(self.context.journal.append(Entry::LeftOut(now))?)
+    }
+
+    /// Puts the sensors' readings and the time so far on record.
+    pub fn report(&mut self) -> Result<(), Halt> {
+        self.last_report = Instant::now();
+        self.count_seconds_for(self.timed.0)?;
+        self.sensors.gather(self.coordinator, self.context.journal, false)
+    }
+
+    /// Counts the time from now on for this suite.
+    pub fn enter_suite(&mut self, suite: Suite) -> Result<(), Halt> {
+        if self.timed.0 == Some(suite) { Ok(()) } else { self.count_seconds_for(Some(suite)) }
+    }
+
+    fn count_seconds_for(&mut self, next: Option<Suite>) -> Result<(), Halt> {
+        let now = self.now();
+        let (suite, since) = std::mem::replace(&mut self.timed, (next, now));
+        if suite.is_some() {
+            self.context.journal.append(Entry::Seconds { suite, seconds: now - since })?;
+        }
+        Ok(())
+    }
+}
+
+/// The ranks that these requests put under load.
+fn load_of(step: &Step, group: &RequestGroup) -> Vec<(Rank, Load)> {
+    let load = if step.suite.operation() == Operation::Gemm { Load::Compute } else { Load::Transfer };
+    let timed = group.requests.iter().filter(|(_, request)| matches!(request, Request::Time { .. }));
+    timed.map(|(rank, _)| (*rank, load)).collect()
+}
