@@ -98,6 +98,30 @@ pub(crate) use stored_as_text;
 
 /// A word as a shell must be given it.
 pub fn shell_word(word: &str) -> String {
-    let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=,+@%".contains(c));
-    if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    // shlex would also quote `=`, `,` and `%`, and with them most of an ordinary command.
+    if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=,+@%".contains(c)) {
+        return word.to_owned();
+    }
+    shlex::Quoter::new().allow_nul(true).quote(word).expect("only NUL can be refused").into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ordinary_words_are_not_quoted() {
+        for word in ["--out=a/b", "NCCL_PROTO=Simple", "fp8,int8", "slow:3:up:0.5"] {
+            assert_eq!(shell_word(word), word);
+        }
+    }
+
+    #[test]
+    fn a_shell_reads_back_every_word() {
+        for word in ["", "a b", "it's $HOME", "{a,b}", "~", "*", "#", "a\nb", "\\\"`!"] {
+            let script = format!("printf '[%s]' {}", shell_word(word));
+            let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+            assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("[{word}]"));
+        }
+    }
 }

@@ -47,7 +47,7 @@ impl<'a> ReportModel<'a> {
         }
         let pictures = self.pictures()?;
         files.extend(report::files(self, &pictures)?);
-        files.push(("junit.xml".to_owned(), junit::xml(record).into_bytes()));
+        files.push(("junit.xml".to_owned(), junit::xml(record)?.into_bytes()));
         files.push(("metrics.prom".to_owned(), prometheus::text(record).into_bytes()));
         files.extend(pictures.iter().flat_map(Picture::files));
         Ok(files)

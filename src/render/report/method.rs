@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::document::{Block, Section};
 use crate::record::{Origin, Record, Suite};
 use crate::render::table::Table;
-use crate::text::{pattern, shell_word};
+use crate::text::shell_word;
 use crate::units::Bytes;
 
 /// A GEMM suite names a library solution for each shape.
@@ -43,14 +43,14 @@ pub fn section<'a>(record: &Record) -> Section<'a> {
 
 /// A run's folder is never overwritten, so the command would fail with its `--out`.
 fn without_out(command: &str) -> String {
-    let word = pattern!(r"(?:'[^']*'|\\'|[^ '])+");
-    let mut words = word.find_iter(command).map(|found| found.as_str());
+    let Some(words) = shlex::split(command) else { return command.to_owned() };
+    let mut words = words.into_iter();
     let mut kept = Vec::new();
     while let Some(word) = words.next() {
         if word == "--out" {
             words.next();
-        } else if !word.trim_start_matches('\'').starts_with("--out=") {
-            kept.push(word);
+        } else if !word.starts_with("--out=") {
+            kept.push(shell_word(&word));
         }
     }
     kept.join(" ")
