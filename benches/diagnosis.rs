@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use collbench::diagnose::diagnose;
 use collbench::plan::{BackendKind, Settings};
-use collbench::record::{Device, DeviceDetails, Finding, Measurement, Origin, Record, Suite, Unit};
+use collbench::record::{Device, DeviceDetails, Finding, Measurement, Origin, Record, Suite, Tool, Unit};
 use collbench::topology::{
     BusId, Direction, Graph, Host, LinkName, Machine, NodeKind, Part, PartKind, PathClass, PcieLink, Root,
 };
@@ -92,8 +92,10 @@ fn bare_matrix(machine: &Machine, planted: &[Planted], noise: f64, rng: &mut Rng
     let gpus = machine.gpus();
     let devices =
         gpus.iter().enumerate().map(|(rank, gpu)| Device { rank, id: gpu.id(), details: DeviceDetails::default() });
-    let mut record =
-        Record { topology: machine.clone(), ..Record::new(Origin::Imported, "csv", String::new(), devices.collect()) };
+    let mut record = Record {
+        topology: machine.clone(),
+        ..Record::new(Origin::Imported, Tool::Csv, String::new(), devices.collect())
+    };
     let graph = record.graph();
     let healthy = (0.80 + 0.08 * rng.f64()) * 2f64.powi(i32::from(gpus[0].part.link.generation.unwrap_or(5)) + 1);
     let across_sockets = 0.78 + 0.2 * rng.f64();

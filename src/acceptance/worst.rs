@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use itertools::Itertools;
 
 use crate::record::{Measurement, Path, Record, Status, Suite, Unit};
-use crate::topology::{FabricKind, Graph, Part, PartKind, PathClass, Tier};
+use crate::topology::{FabricKind, Graph, Group, Part, PartKind, PathClass, Tier};
 use crate::units::{Rank, rank_list};
 use crate::work::{CollectiveOp, DataType};
 
@@ -63,11 +63,14 @@ impl<'a> Figures<'a> {
     }
 
     pub fn tiers(&self) -> BTreeMap<Tier, Worst<'a>> {
-        let tier = |entry: &Measurement| entry.label.as_deref()?.split(' ').next()?.parse::<Tier>().ok();
-        let best = self.best_of_each_group(Suite::Tiers, tier);
+        let best = self.best_of_each_group(Suite::Tiers, |entry| entry.tier);
         let groups = self.graph.groups();
-        let count = |tier: &Tier| best.iter().filter(|(measured, _)| measured == tier).count();
-        lowest(best.iter().copied(), |tier| count(tier) >= groups.iter().filter(|group| group.tier == *tier).count())
+        // By members, so that a measurement of part of a group does not stand in for the group.
+        let is_measured = |group: &Group| {
+            best.iter()
+                .any(|(tier, entry)| *tier == group.tier && entry.ranks.iter().sorted().eq(group.ranks.iter().sorted()))
+        };
+        lowest(best.iter().copied(), |tier| groups.iter().filter(|group| group.tier == *tier).all(is_measured))
     }
 
     pub fn sweeps(&self) -> BTreeMap<CollectiveOp, Worst<'a>> {
@@ -87,7 +90,7 @@ impl<'a> Figures<'a> {
     }
 
     pub fn host_copy(&self) -> Option<Worst<'a>> {
-        let directions = self.on_every_card(Suite::HostCopy, |entry| entry.label.clone());
+        let directions = self.on_every_card(Suite::HostCopy, Measurement::copy_direction);
         let whole = directions.len() == 2 && directions.values().all(|worst| worst.whole);
         lowest(directions.into_values().map(|worst| ((), worst.measurement)), |()| whole).remove(&())
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::diagnose::stack::known_problems;
-use crate::platform::{self, Examination};
+use crate::platform::{self, CheckName, Examination};
 use crate::record::Verdict;
 use crate::render;
 use crate::topology::source::{self, Reading};
@@ -46,6 +46,6 @@ fn check_stack(reading: &Reading, is_this_machine: bool, examination: &mut Exami
     let findings = known_problems(&inventory.architectures(), &versions, &variables);
     let is_known = versions.contains_key("rocm") || !findings.is_empty();
     if let Some(host) = reading.machine.hosts.first() {
-        examination.add(&host.name, "known problems", is_known.then_some(findings));
+        examination.add(&host.name, CheckName::KnownProblems, is_known.then_some(findings));
     }
 }

@@ -180,7 +180,7 @@ impl JobArgs {
         let record = Record {
             catalog: catalog.load()?,
             acceptance: self.expect.load()?,
-            ..Record::new(origin, &backend.to_string(), command_line(), Vec::new())
+            ..Record::new(origin, backend, command_line(), Vec::new())
         };
         Ok(Job::New { record: Box::new(record), settings: Box::new(settings), out, dry_run })
     }

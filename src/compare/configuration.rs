@@ -20,7 +20,7 @@ pub type Settings = BTreeMap<String, String>;
 pub fn settings(record: &Record) -> Settings {
     let mut settings = Settings::from([
         ("collbench".to_owned(), record.collbench.clone()),
-        ("backend".to_owned(), record.backend.clone()),
+        ("backend".to_owned(), record.backend.to_string()),
         ("cards".to_owned(), record.devices.len().to_string()),
     ]);
     settings.extend(record.versions.clone());

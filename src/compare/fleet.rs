@@ -75,7 +75,7 @@ fn median_record(runs: &[&Run]) -> Record {
             ..entries[0].clone()
         })
     });
-    let empty = Record::new(fullest.origin, &fullest.backend, String::new(), fullest.devices.clone());
+    let empty = Record::new(fullest.origin, fullest.backend.clone(), String::new(), fullest.devices.clone());
     Record { measurements: typical.collect(), ..empty }
 }
 

@@ -24,10 +24,7 @@ fn slow_groups<'a>(context: &Context<'a>, suite: Suite) -> Vec<(&'a Measurement,
         .filter(|group| !context.record.on_cpus() && group.collective.is_some() && group.ranks.len() > 1);
     let largest = all.clone().map(|group| (&group.ranks, group.bytes)).into_grouping_map().max();
     let groups = all.filter(|group| group.bytes == largest[&group.ranks] && group.value.is_some()).collect_vec();
-    let kind = |group: &Measurement| {
-        let tier = group.label.as_ref().and_then(|label| label.split(' ').next().map(str::to_owned));
-        (group.ranks.len(), tier, group.collective, group.bytes)
-    };
+    let kind = |group: &Measurement| (group.ranks.len(), group.tier, group.collective, group.bytes);
     let rating = |group: &Measurement| expected::of(&context.graph, group).map(|expectation| expectation.value);
     let share = |group: &Measurement| Some(group.value? / rating(group).unwrap_or(1.0));
     let shares = groups.iter().filter_map(|group| Some((kind(group), share(group)?))).into_group_map();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::record::{Measurement, Suite};
+use crate::record::{CopyDirection, Measurement, Suite};
 use crate::topology::{Direction, Graph, LinkId, Medium};
 use crate::units::{GIGA, Rank};
 use crate::work::{CollectiveOp, End, Flow};
@@ -53,7 +53,7 @@ pub fn flows(measurement: &Measurement) -> Vec<Flow> {
     let ranks = &measurement.ranks[..];
     match (measurement.suite, ranks) {
         _ if !measurement.flows.is_empty() => measurement.flows.iter().map(|rate| rate.flow).collect(),
-        (Suite::HostCopy, &[rank]) if measurement.label.as_deref() == Some(Measurement::TO_HOST) => {
+        (Suite::HostCopy, &[rank]) if measurement.copy_direction() == Some(CopyDirection::DeviceToHost) => {
             vec![Flow { from: End::Device(rank), to: End::Host(rank) }]
         }
         (Suite::HostCopy, &[rank]) => vec![Flow { from: End::Host(rank), to: End::Device(rank) }],

@@ -144,6 +144,7 @@ fn no_peer_access(record: &Record, refused: &[&Measurement]) -> Option<Finding> 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::record::BackendKind;
     use crate::record::{Suite, Unit};
     use crate::units::Bytes;
 
@@ -151,7 +152,8 @@ mod tests {
                            in the present state'\" (status 1)";
 
     fn finding_for(error: &str, platform: Vec<Finding>) -> Finding {
-        let mut record = Record { platform, ..Record::new(Origin::Measured, "rocm", String::new(), Vec::new()) };
+        let mut record =
+            Record { platform, ..Record::new(Origin::Measured, BackendKind::Rocm, String::new(), Vec::new()) };
         let measured = Measurement::measured(Suite::Pairs, vec![0, 1], Bytes(0), 0.0, Unit::GigabytesPerSecond);
         record.measurements.push(Measurement {
             status: Status::Error,

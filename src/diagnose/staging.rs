@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::{Context, MAX_EVIDENCE};
-use crate::record::{Finding, Kind, Origin, Severity, Suite};
+use crate::record::{Finding, Kind, Origin, Severity, Suite, Tool};
 use crate::stats::median;
 use crate::units::{Bytes, Rank, figure};
 
@@ -77,7 +77,8 @@ fn staged_in_disguise(context: &Context, cells: &[([Rank; 2], f64, f64)], latenc
 /// With no topology there is no expected value, but GPUs in one host have a floor all the same.
 fn implausibly_slow(context: &Context) -> Option<Finding> {
     let record = context.record;
-    let may_be_a_network = record.backend.contains("csv") || record.backend.contains("osu") || !record.has_one_host();
+    let may_be_a_network =
+        record.backend.includes(&Tool::Csv) || record.backend.includes(&Tool::Osu) || !record.has_one_host();
     if record.origin != Origin::Imported || may_be_a_network {
         return None;
     }

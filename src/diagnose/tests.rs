@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::plan::{BackendKind, Settings};
-use crate::record::{Device, Origin, Severity, Unit};
+use crate::record::{Device, Origin, Severity, Tool, Unit};
 use crate::topology::{self, Direction, LinkName};
 use crate::units::Bytes;
 
@@ -26,7 +26,7 @@ fn server(faults: &str) -> Record {
 fn matrix(ranks: usize, value: impl Fn(Rank, Rank) -> f64) -> Record {
     let device =
         |rank| Device { rank, id: DeviceId { host: "node".into(), bus_id: None }, details: Default::default() };
-    let mut record = Record::new(Origin::Imported, "csv", String::new(), (0..ranks).map(device).collect());
+    let mut record = Record::new(Origin::Imported, Tool::Csv, String::new(), (0..ranks).map(device).collect());
     let cell = |(from, to)| {
         Measurement::measured(Suite::P2p, vec![from, to], Bytes(0), value(from, to), Unit::GigabytesPerSecond)
     };

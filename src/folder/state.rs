@@ -41,7 +41,7 @@ pub enum Entry {
         step: InFlight,
     },
     /// Each replaces any earlier measurement of the same thing.
-    Measured(Vec<Measurement>),
+    Measured(#[serde(deserialize_with = "crate::record::migration::read_measurements")] Vec<Measurement>),
     End {
         slot: usize,
     },

@@ -1,7 +1,7 @@
 //! The results of one run of nccl-tests or rccl-tests, whether they came as text or as JSON.
 
 use super::log::{Log, MAX_GPUS};
-use crate::record::{Measurement, Status, Suite, Unit};
+use crate::record::{Measurement, Status, Suite, Tool, Unit};
 use crate::units::{Bytes, GIGA, MICROSECONDS_PER_SECOND, Rank};
 use crate::work::{CollectiveOp, CollectiveSpec, DataType, ReduceOp};
 
@@ -68,7 +68,7 @@ impl Run {
         }
         for row in &self.rows {
             for timing in &row.timings {
-                log.measurements.push(self.measurement(row, timing, op, label.as_deref(), log.tool));
+                log.measurements.push(self.measurement(row, timing, op, label.as_deref(), &log.tool));
             }
         }
         if let Some(count) = self.out_of_bounds.filter(|count| *count > 0.0 && !log.has_wrong_data()) {
@@ -82,7 +82,7 @@ impl Run {
         timing: &Timing,
         op: Option<CollectiveOp>,
         label: Option<&str>,
-        tool: &str,
+        tool: &Tool,
     ) -> Measurement {
         let dtype = DataType::named(&row.dtype);
         let collective = op.zip(dtype).map(|(op, dtype)| CollectiveSpec {
@@ -110,7 +110,7 @@ impl Run {
             },
         };
         let unchecked = timing.check == Check::NotMade;
-        Measurement { collective, label, error, unchecked, method: Some(tool.to_owned()), ..measurement }
+        Measurement { collective, label, error, unchecked, method: Some(tool.to_string()), ..measurement }
     }
 
     fn bus_bandwidth(&self, row: &Row, timing: &Timing, op: Option<CollectiveOp>) -> f64 {

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::grid::device_number;
 use super::log::{Gpu, Log, Series};
 use super::sheet::{self, Line};
-use crate::record::Suite;
+use crate::record::{Suite, Tool};
 use crate::text::pattern;
 use crate::units::Bytes;
 
@@ -217,7 +217,7 @@ impl Matrix {
         let numbers: Option<Vec<usize>> = labels.iter().map(|label| device_number(&identity(label))).collect();
         let ranks = numbers.filter(|numbers| numbers.iter().all(|number| *number < labels.len()));
         let ranks = ranks.unwrap_or_else(|| (0..labels.len()).collect());
-        let mut log = Log::new("csv");
+        let mut log = Log::new(Tool::Csv);
         log.gpus = (0..labels.len()).map(Gpu::numbered).collect();
         for (rank, label) in ranks.iter().zip(labels) {
             log.gpus[*rank].bus_id = label.split([' ', '(', ')']).find_map(|word| word.parse().ok());

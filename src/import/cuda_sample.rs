@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::grid::{Cell, Grid, device_number};
 use super::log::{Gpu, Log, Series, bus_id};
-use crate::record::Suite;
+use crate::record::{Suite, Tool};
 use crate::text::pattern;
 use crate::units::Bytes;
 
@@ -14,7 +14,7 @@ pub fn read(text: &str) -> Result<Vec<Log>> {
     if ![BANNER, "P2P=", "Access Peer Device=", "P2P Connectivity Matrix"].iter().any(|mark| text.contains(mark)) {
         return Ok(Vec::new());
     }
-    let mut log = Log::new("p2pBandwidthLatencyTest");
+    let mut log = Log::new(Tool::P2pBandwidthLatencyTest);
     let lines: Vec<&str> = text.lines().collect();
     let (mut recognised, mut has_direct) = (text.contains(BANNER), false);
     let mut ends_on_disabled = false;

@@ -6,7 +6,7 @@ use super::gemm::{Fields, measurement, shape};
 use super::grid::device_number;
 use super::log::{Gpu, Log};
 use super::values::number;
-use crate::record::{Measurement, Status};
+use crate::record::{Measurement, Status, Tool};
 use crate::text::pattern;
 use crate::work::{DataType, Epilogue, GemmSpec, Layout};
 
@@ -16,7 +16,7 @@ pub fn read(text: &str) -> Result<Vec<Log>> {
     if !text.contains("hipblaslt-Gflops") && !text.contains("hipBLASLt version:") {
         return Ok(Vec::new());
     }
-    let mut log = Log::new("hipblaslt-bench");
+    let mut log = Log::new(Tool::HipblasltBench);
     log.version("hipblaslt", pattern!(r"hipBLASLt version: (\S+)"), text);
     let (mut target, mut run_start, mut awaited) = (0, 0, false);
     let mut lines = text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.is_empty());

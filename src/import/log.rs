@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::record::{Cause, Incident, IncidentKind, Measurement, Status, Suite, Unit};
+use crate::record::{Cause, CopyDirection, Incident, IncidentKind, Measurement, Status, Suite, Tool, Unit};
 use crate::topology::BusId;
 use crate::units::{Bytes, Rank};
 
@@ -63,9 +63,9 @@ impl Series {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Log {
-    pub tool: &'static str,
+    pub tool: Tool,
     pub gpus: Vec<Gpu>,
     pub measurements: Vec<Measurement>,
     /// Pairs whose first GPU cannot reach the memory of the second.
@@ -79,8 +79,19 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(tool: &'static str) -> Self {
-        Self { tool, ..Self::default() }
+    pub fn new(tool: Tool) -> Self {
+        Self {
+            tool,
+            gpus: Vec::new(),
+            measurements: Vec::new(),
+            no_access: BTreeSet::new(),
+            versions: BTreeMap::new(),
+            variables: BTreeMap::new(),
+            missing: Vec::new(),
+            skipped: Vec::new(),
+            notes: Vec::new(),
+            incidents: Vec::new(),
+        }
     }
 
     /// The rank of the GPU with this number, which is added if it is new.
@@ -112,10 +123,10 @@ impl Log {
         }
     }
 
-    pub fn host_copy(&mut self, series: &Series, number: usize, label: &str, value: f64) {
+    pub fn host_copy(&mut self, series: &Series, number: usize, direction: CopyDirection, value: f64) {
         let series = Series { suite: Suite::HostCopy, ..series.clone() };
         let measurement = series.measurement(vec![self.rank(number)], value);
-        self.measurements.push(Measurement { label: Some(label.to_owned()), ..measurement });
+        self.measurements.push(Measurement { label: Some(direction.to_string()), ..measurement });
     }
 
     pub fn deny(&mut self, numbers: [usize; 2]) {
@@ -134,7 +145,7 @@ impl Log {
 
     pub fn incident(&mut self, kind: IncidentKind, evidence: Vec<String>) {
         let group = (0..self.gpus.len()).collect();
-        self.incidents.push(Incident { group, ..Incident::new(kind, self.tool.to_owned(), evidence) });
+        self.incidents.push(Incident { group, ..Incident::new(kind, self.tool.to_string(), evidence) });
     }
 
     pub fn wrong_data(&mut self, suite: Suite, ranks: Vec<Rank>, error: String) {

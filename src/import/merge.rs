@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::log::{Gpu, Log};
-use crate::record::{Device, DeviceDetails, Measurement, Origin, Record, Status, Suite, Unit};
+use crate::record::{Device, DeviceDetails, MeasuredBy, Measurement, Origin, Record, Status, Suite, Tool, Unit};
 use crate::stats::median;
 use crate::topology::DeviceId;
 use crate::units::Rank;
@@ -14,8 +14,8 @@ use crate::units::Rank;
 pub const UNNAMED_HOST: &str = "unnamed";
 
 pub fn merge(logs: Vec<Log>, command: String) -> Record {
-    let tools = logs.iter().map(|log| log.tool).unique().join(", ");
-    let mut record = Record::new(Origin::Imported, &tools, command, Vec::new());
+    let tools = logs.iter().map(|log| log.tool.clone()).unique().collect();
+    let mut record = Record::new(Origin::Imported, MeasuredBy::Tools(tools), command, Vec::new());
     let first_host = logs.iter().flat_map(|log| &log.gpus).find_map(|gpu| gpu.host.clone());
     let mut roster = Roster { host: first_host.unwrap_or(UNNAMED_HOST.to_owned()), ..Roster::default() };
     for mut log in logs {
@@ -60,7 +60,7 @@ pub fn merge(logs: Vec<Log>, command: String) -> Record {
 #[derive(Default)]
 struct Roster {
     host: String,
-    gpus: Vec<(&'static str, Gpu)>,
+    gpus: Vec<(Tool, Gpu)>,
     matched_by_order: bool,
 }
 
@@ -69,8 +69,8 @@ impl Roster {
     fn admit(&mut self, log: &Log) -> Vec<Rank> {
         let mut free = vec![true; self.gpus.len()];
         let mut admit = |(position, gpu): (usize, &Gpu)| {
-            let Some(rank) = self.find(log.tool, position, gpu, &free) else {
-                self.gpus.push((log.tool, gpu.clone()));
+            let Some(rank) = self.find(&log.tool, position, gpu, &free) else {
+                self.gpus.push((log.tool.clone(), gpu.clone()));
                 return self.gpus.len() - 1;
             };
             free[rank] = false;
@@ -87,13 +87,13 @@ impl Roster {
     }
 
     /// By bus id where both have one; otherwise by the tool's own number, or between tools by position.
-    fn find(&self, tool: &str, position: usize, gpu: &Gpu, free: &[bool]) -> Option<Rank> {
+    fn find(&self, tool: &Tool, position: usize, gpu: &Gpu, free: &[bool]) -> Option<Rank> {
         let host = |gpu: &Gpu| gpu.host.clone().unwrap_or_else(|| self.host.clone());
         let mut candidates = self.gpus.iter().enumerate().take(free.len()).filter(|(rank, _)| free[*rank]);
         let by_address = |known: &Gpu| gpu.bus_id.is_some() && known.bus_id == gpu.bus_id && host(known) == host(gpu);
         let found = candidates.clone().find(|(_, (_, known))| by_address(known)).or_else(|| {
             candidates.find(|(rank, (known_tool, known))| {
-                (if *known_tool == tool { known.number == gpu.number } else { *rank == position })
+                (if known_tool == tool { known.number == gpu.number } else { *rank == position })
                     && (known.bus_id.is_none() || gpu.bus_id.is_none())
                     && (gpu.host.is_none() || host(known) == host(gpu))
             })

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::collective_rows::{Check, Row, Run, Timing, reduction};
 use super::log::{Gpu, Log, MAX_GPUS, bus_id};
 use super::values::{json_documents, json_items, json_word, number};
-use crate::record::IncidentKind;
+use crate::record::{IncidentKind, Tool};
 
 pub fn read(text: &str) -> Result<Vec<Log>> {
     if !["\"nccl_version\"", "\"bus_bw\"", "\"busBw\""].iter().any(|key| text.contains(key)) {
@@ -59,7 +59,7 @@ fn collect_rows(rows: impl Iterator<Item = Option<Row>>, log: &mut Log) -> Vec<R
 }
 
 fn nccl_log(document: &Value) -> Log {
-    let mut log = Log::new("nccl-tests");
+    let mut log = Log::new(Tool::NcclTests);
     log.versions.extend(document.get("nccl_version").map(|version| ("nccl".to_owned(), json_word(version))));
     // The document holds the whole environment, of which only the library's own settings belong in a report.
     let settings = json_items(&document["env"]).iter().filter_map(|entry| entry.as_str()?.split_once('='));
@@ -104,7 +104,7 @@ fn nccl_log(document: &Value) -> Log {
 }
 
 fn rccl_log<'a>(name: &Value, ranks: &Value, entries: impl Iterator<Item = &'a Value>) -> Log {
-    let mut log = Log::new("rccl-tests");
+    let mut log = Log::new(Tool::RcclTests);
     let mut entries = entries.peekable();
     // `ranks` counts processes, and a build without MPI has `gpus` alone.
     let each = entries.peek().and_then(|entry| figure(entry.get("gpus").unwrap_or(&entry["gpusPerRank"])));

@@ -6,7 +6,7 @@ use super::collective_rows::{Check, Row, Run, Timing, reduction};
 use super::grid::device_number;
 use super::log::{Gpu, Log, bus_id};
 use super::values::number;
-use crate::record::IncidentKind;
+use crate::record::{IncidentKind, Tool};
 use crate::text::pattern;
 
 const MICROSECONDS_PER_MILLISECOND: f64 = 1e3;
@@ -25,7 +25,6 @@ struct Columns {
     deviation: bool,
 }
 
-#[derive(Default)]
 struct Reading {
     log: Log,
     run: Run,
@@ -41,16 +40,17 @@ pub fn read(text: &str) -> Result<Vec<Log>> {
     if !marks.iter().any(|mark| text.contains(mark)) {
         return Ok(Vec::new());
     }
-    let tool = if text.contains("rccl-tests") || text.contains("RCCL version") { "rccl-tests" } else { "nccl-tests" };
+    let tool =
+        if text.contains("rccl-tests") || text.contains("RCCL version") { Tool::RcclTests } else { Tool::NcclTests };
     let mut logs = Vec::new();
-    let mut reading = Reading::default();
+    let mut reading = Reading::new(tool.clone());
     for (index, line) in text.lines().enumerate() {
         if reading.is_followed_by(line) {
-            logs.push(std::mem::take(&mut reading).finish(tool, text));
+            logs.push(std::mem::replace(&mut reading, Reading::new(tool.clone())).finish(text));
         }
         reading.line(index + 1, line.trim().trim_start_matches('#').trim_start());
     }
-    logs.extend(reading.started.then(|| reading.finish(tool, text)));
+    logs.extend(reading.started.then(|| reading.finish(text)));
     Ok(logs)
 }
 
@@ -60,6 +60,11 @@ fn program(line: &str) -> Option<String> {
 }
 
 impl Reading {
+    fn new(tool: Tool) -> Self {
+        let (log, run) = (Log::new(tool), Run::default());
+        Self { log, run, columns: None, started: false, only_in_place: false, ended: false }
+    }
+
     /// Whether the line opens another run.
     fn is_followed_by(&self, line: &str) -> bool {
         let opens = line.contains("nThread") || line.contains("Collective test starting");
@@ -157,10 +162,10 @@ impl Reading {
         })
     }
 
-    fn finish(mut self, tool: &'static str, text: &str) -> Log {
-        self.log.tool = tool;
-        self.log.version(tool, pattern!(r"ccl-tests:? [Vv]ersion (\S+)"), text);
-        self.log.version(&tool[..4], pattern!(r"[NR]CCL version ?:? (\S+)"), text);
+    fn finish(mut self, text: &str) -> Log {
+        let library = if self.log.tool == Tool::RcclTests { "rccl" } else { "nccl" };
+        self.log.version(&self.log.tool.to_string(), pattern!(r"ccl-tests:? [Vv]ersion (\S+)"), text);
+        self.log.version(library, pattern!(r"[NR]CCL version ?:? (\S+)"), text);
         if !self.ended {
             self.log.missing.push(match self.run.rows.last() {
                 Some(row) => format!("the log stops after {}, without its summary", row.bytes),

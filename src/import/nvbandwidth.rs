@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::grid::{Cell, Grid, device_number};
 use super::log::{Gpu, Log, Series, bus_id};
 use super::values::{json_documents, json_items, json_word};
-use crate::record::{IncidentKind, Measurement, Suite};
+use crate::record::{CopyDirection, IncidentKind, Suite, Tool};
 use crate::text::pattern;
 use crate::units::Bytes;
 
@@ -18,7 +18,7 @@ const TOOL: &str = "nvbandwidth";
 const NANOSECONDS_PER_MICROSECOND: f64 = 1e3;
 
 /// Where each test is filed. Of several tests for one place, the first that the log has is taken.
-const TESTS: [(&str, Suite, Option<&str>); 13] = [
+const TESTS: [(&str, Suite, Option<CopyDirection>); 13] = [
     ("device_to_device_memcpy_write_ce", Suite::P2p, None),
     ("device_to_device_memcpy_read_ce", Suite::P2pPull, None),
     ("device_to_device_memcpy_write_sm", Suite::P2pKernel, None),
@@ -28,10 +28,10 @@ const TESTS: [(&str, Suite, Option<&str>); 13] = [
     ("device_to_device_bidirectional_memcpy_write_sm", Suite::P2pBidir, None),
     ("device_to_device_bidirectional_memcpy_read_sm", Suite::P2pBidir, None),
     ("device_to_device_latency_sm", Suite::P2pLatency, None),
-    ("host_to_device_memcpy_ce", Suite::HostCopy, Some(Measurement::TO_DEVICE)),
-    ("device_to_host_memcpy_ce", Suite::HostCopy, Some(Measurement::TO_HOST)),
-    ("host_to_device_memcpy_sm", Suite::HostCopy, Some(Measurement::TO_DEVICE)),
-    ("device_to_host_memcpy_sm", Suite::HostCopy, Some(Measurement::TO_HOST)),
+    ("host_to_device_memcpy_ce", Suite::HostCopy, Some(CopyDirection::HostToDevice)),
+    ("device_to_host_memcpy_ce", Suite::HostCopy, Some(CopyDirection::DeviceToHost)),
+    ("host_to_device_memcpy_sm", Suite::HostCopy, Some(CopyDirection::HostToDevice)),
+    ("device_to_host_memcpy_sm", Suite::HostCopy, Some(CopyDirection::DeviceToHost)),
 ];
 
 struct Test {
@@ -51,7 +51,7 @@ pub fn read(text: &str) -> Result<Vec<Log>> {
 }
 
 fn from_text(text: &str) -> Log {
-    let mut log = Log::new(TOOL);
+    let mut log = Log::new(Tool::Nvbandwidth);
     log.version(TOOL, pattern!(r"nvbandwidth Version: (.+)"), text);
     log.version("driver", pattern!(r"(?m)^\s*Driver Version: (.+)"), text);
     log.version("cuda", pattern!(r"CUDA Runtime Version: (.+)"), text);
@@ -131,7 +131,7 @@ fn listed_gpu(line: &str) -> Option<Gpu> {
 }
 
 fn from_json(root: &Value) -> Log {
-    let mut log = Log::new(TOOL);
+    let mut log = Log::new(Tool::Nvbandwidth);
     for (name, key) in [(TOOL, "version"), ("driver", "Driver Version"), ("cuda", "CUDA Runtime Version")] {
         log.versions.extend(root.get(key).map(|version| (name.to_owned(), json_word(version))));
     }
@@ -171,12 +171,12 @@ fn json_test(name: String, mut rows: Vec<Vec<Cell>>) -> Test {
 fn file_tests(tests: &[Test], waived: &[String], log: &mut Log) {
     let plain_name = |test: &Test| test.name.trim_start_matches("multinode_").to_owned();
     let present = TESTS.iter().filter(|(name, ..)| tests.iter().any(|test| plain_name(test) == *name));
-    let taken: Vec<_> = present.unique_by(|(_, suite, label)| (*suite, *label)).collect();
+    let taken: Vec<_> = present.unique_by(|(_, suite, direction)| (*suite, *direction)).collect();
     let mut left_out = Vec::new();
     for test in tests {
         test.grid.columns.iter().for_each(|number| _ = log.rank(*number));
         match taken.iter().find(|(name, ..)| plain_name(test) == *name) {
-            Some((_, suite, label)) => file_test(test, *suite, *label, log),
+            Some((_, suite, direction)) => file_test(test, *suite, *direction, log),
             None => left_out.push(&test.name),
         }
     }
@@ -194,14 +194,14 @@ fn file_tests(tests: &[Test], waived: &[String], log: &mut Log) {
     }
 }
 
-fn file_test(test: &Test, suite: Suite, label: Option<&str>, log: &mut Log) {
+fn file_test(test: &Test, suite: Suite, direction: Option<CopyDirection>, log: &mut Log) {
     let Test { name, grid, is_total } = test;
-    grid.require_rows(if label.is_some() { 1 } else { grid.columns.len() }, name, log);
+    grid.require_rows(if direction.is_some() { 1 } else { grid.columns.len() }, name, log);
     let series = Series { suite, bytes: Bytes(0), method: Some(name.clone()), checked: false };
     for ([row, column], cell) in grid.cells() {
         // Old versions print 0.00 where new ones print N/A.
-        match (cell.figure().filter(|value| *value > 0.0), label) {
-            (value, Some(label)) => log.host_copy(&series, column, label, value.unwrap_or(0.0)),
+        match (cell.figure().filter(|value| *value > 0.0), direction) {
+            (value, Some(direction)) => log.host_copy(&series, column, direction, value.unwrap_or(0.0)),
             (None, None) => log.deny([row, column]),
             (Some(value), None) => match suite {
                 Suite::P2pPull => log.copy(&series, [column, row], value),

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::log::Log;
 use super::values::{ends_in_cut_number, number};
-use crate::record::{Measurement, Status, Suite, Unit};
+use crate::record::{Measurement, Status, Suite, Tool, Unit};
 use crate::text::pattern;
 use crate::units::{Bytes, MEGABYTES_PER_GIGABYTE};
 use crate::work::{CollectiveOp, CollectiveSpec, DataType};
@@ -16,7 +16,7 @@ pub fn read(text: &str) -> Result<Vec<Log>> {
     let title = pattern!(r"(?m)^[ #]*OSU (\S+) (.+?) Test(?: v(\S+))?");
     let tests = title.captures_iter(text).zip(title.split(text).skip(1));
     let log = |(found, body): (regex_lite::Captures, &str)| {
-        let mut log = Log::new("osu");
+        let mut log = Log::new(Tool::Osu);
         log.versions.extend(found.get(3).map(|version| ("osu".to_owned(), version.as_str().to_owned())));
         read_table(text, &found[1], &found[2], body, &mut log);
         log

@@ -6,7 +6,7 @@ use super::gemm::{Fields, measurement, shape};
 use super::grid::device_number;
 use super::log::{Gpu, Log};
 use super::sheet;
-use crate::record::Measurement;
+use crate::record::{Measurement, Tool};
 use crate::work::{DataType, GemmSpec, Layout};
 
 pub fn read(text: &str) -> Result<Vec<Log>> {
@@ -14,7 +14,7 @@ pub fn read(text: &str) -> Result<Vec<Log>> {
     if !text.lines().take(sheet::SAMPLED_LINES).map(str::to_lowercase).any(is_header) {
         return Ok(Vec::new());
     }
-    let mut log = Log::new("pytorch");
+    let mut log = Log::new(Tool::Pytorch);
     let mut names: Vec<String> = Vec::new();
     let mut devices = Vec::new();
     for line in sheet::lines(text)? {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::grid::{Cell, Grid, device_number};
 use super::log::{Gpu, Log, Series, bus_id};
 use super::values::{ends_in_cut_number, number};
-use crate::record::{Measurement, Suite};
+use crate::record::{CopyDirection, Suite, Tool};
 use crate::text::pattern;
 use crate::units::Bytes;
 
@@ -41,7 +41,7 @@ pub fn read(text: &str) -> Result<Vec<Log>> {
     if matrices.is_empty() && !text.contains(marks[0]) && !text.contains(marks[2]) {
         return Ok(Vec::new());
     }
-    let mut log = Log::new(TOOL);
+    let mut log = Log::new(Tool::RocmBandwidthTest);
     log.version(TOOL, pattern!(r"RocmBandwidthTest Version: (.+)"), text);
     let listed: Vec<Gpu> = lines.iter().filter_map(|line| listed_device(line)).collect();
     let cpus = cpus(&listed, &matrices);
@@ -134,11 +134,11 @@ fn read_host_copies(grid: &Grid, distances: Option<&Grid>, cpus: &BTreeSet<usize
     for gpu in grid.columns.iter().copied().filter(|number| !cpus.contains(number)) {
         let distance = |cpu| distances.and_then(|grid| grid.get([gpu, cpu])?.figure()).unwrap_or(f64::INFINITY);
         let least = cpus.iter().map(|cpu| distance(*cpu)).fold(f64::INFINITY, f64::min);
-        for label in [Measurement::TO_DEVICE, Measurement::TO_HOST] {
-            let cell = |cpu| grid.get(if label == Measurement::TO_DEVICE { [cpu, gpu] } else { [gpu, cpu] });
+        for direction in [CopyDirection::HostToDevice, CopyDirection::DeviceToHost] {
+            let cell = |cpu| grid.get(if direction == CopyDirection::HostToDevice { [cpu, gpu] } else { [gpu, cpu] });
             let nearest = cpus.iter().filter(|cpu| distance(**cpu) == least);
             if let Some(value) = nearest.filter_map(|cpu| cell(*cpu)?.figure()).reduce(f64::max) {
-                log.host_copy(&series(Suite::HostCopy), gpu, label, value);
+                log.host_copy(&series(Suite::HostCopy), gpu, direction, value);
             }
         }
     }
@@ -168,8 +168,8 @@ fn read_single_pairs(text: &str, log: &mut Log) {
         let series = Series { bytes, ..series(if two_way { Suite::P2pBidir } else { Suite::P2p }) };
         match (ends, two_way) {
             ([(from, true), (to, true)], _) => log.copy(&series, [from, to], value),
-            ([(_, false), (gpu, true)], false) => log.host_copy(&series, gpu, Measurement::TO_DEVICE, value),
-            ([(gpu, true), (_, false)], false) => log.host_copy(&series, gpu, Measurement::TO_HOST, value),
+            ([(_, false), (gpu, true)], false) => log.host_copy(&series, gpu, CopyDirection::HostToDevice, value),
+            ([(gpu, true), (_, false)], false) => log.host_copy(&series, gpu, CopyDirection::DeviceToHost, value),
             _ => log.skipped.push("not imported: two-way copies with the host".to_owned()),
         }
     }

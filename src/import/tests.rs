@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::record::{Cause, IncidentKind, Measurement, Status, Suite};
+use crate::record::{Cause, CopyDirection, IncidentKind, Measurement, Status, Suite};
 use crate::topology::{Host, Part, PartKind, PcieLink, Root};
 use crate::work::CollectiveOp;
 
@@ -49,10 +49,10 @@ fn value(record: &Record, suite: Suite, ranks: &[usize]) -> f64 {
     entry(record, suite, ranks).value.unwrap()
 }
 
-fn host_copies(record: &Record, label: &str) -> Vec<f64> {
+fn host_copies(record: &Record, direction: CopyDirection) -> Vec<f64> {
     record
         .suite(Suite::HostCopy)
-        .filter(|entry| entry.label.as_deref() == Some(label))
+        .filter(|entry| entry.copy_direction() == Some(direction))
         .flat_map(|entry| entry.value)
         .collect()
 }
@@ -81,7 +81,7 @@ fn nvbandwidth_goes_by_the_tests_name_not_its_arrow() {
     assert_eq!(value(&text, Suite::P2p, &[0, 1]), 26.01);
     assert_eq!(value(&text, Suite::P2pPull, &[1, 0]), 25.01);
     assert_eq!(value(&text, Suite::P2pBidir, &[0, 1]), 50.5);
-    assert_eq!(host_copies(&text, Measurement::TO_DEVICE), [24.0, 24.1]);
+    assert_eq!(host_copies(&text, CopyDirection::HostToDevice), [24.0, 24.1]);
     assert_eq!(text.skipped, ["log: not imported: all_to_host_memcpy_ce"]);
 
     let json = record(NVBANDWIDTH_JSON);
@@ -94,8 +94,8 @@ fn nvbandwidth_goes_by_the_tests_name_not_its_arrow() {
 fn rocm_bandwidth_tests_cpus_become_host_copies_from_the_nearest() {
     let record = record(ROCM);
     assert_eq!(value(&record, Suite::P2p, &[0, 1]), 26.023);
-    assert_eq!(host_copies(&record, Measurement::TO_DEVICE), [27.012, 27.003]);
-    assert_eq!(host_copies(&record, Measurement::TO_HOST), [27.021, 27.03]);
+    assert_eq!(host_copies(&record, CopyDirection::HostToDevice), [27.012, 27.003]);
+    assert_eq!(host_copies(&record, CopyDirection::DeviceToHost), [27.021, 27.03]);
     assert_eq!(record.devices[1].details.serial.as_deref(), Some("00c0ffee00000002"));
 }
 
@@ -117,7 +117,7 @@ fn transferbench_keeps_concurrent_copies_apart() {
     assert_eq!(entry(&record, Suite::P2p, &[0, 1]).method.as_deref(), Some("kernel on the source"));
     assert_eq!(value(&record, Suite::P2pBidir, &[1, 0]), 92.0);
     assert_eq!(value(&record, Suite::Contention, &[1, 0]), 40.1);
-    assert_eq!(host_copies(&record, Measurement::TO_HOST), [50.0, 50.1]);
+    assert_eq!(host_copies(&record, CopyDirection::DeviceToHost), [50.0, 50.1]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::grid::{Cell, device_number};
 use super::log::{Gpu, Log, Series, bus_id};
 use super::values::{ends_in_cut_number, number};
-use crate::record::{Measurement, Suite};
+use crate::record::{CopyDirection, Suite, Tool};
 use crate::text::pattern;
 use crate::units::Bytes;
 
@@ -33,7 +33,7 @@ pub fn read(text: &str) -> Result<Vec<Log>> {
     if ![TOOL, "GPU 0", "Transfer 0", "Bytes Per Direction"].iter().any(|mark| text.contains(mark)) {
         return Ok(Vec::new());
     }
-    let mut log = Log::new(TOOL);
+    let mut log = Log::new(Tool::TransferBench);
     log.version(TOOL, pattern!(r"TransferBench v(\S+)"), text);
     let lines: Vec<&str> = text.lines().collect();
     let (mut preamble, mut matrices) = (Preamble::default(), 0);
@@ -153,22 +153,22 @@ fn read_matrix(preamble: &Preamble, columns: &[Device], rows: &[Row], log: &mut 
             if let Device::Gpu(number) = column {
                 log.rank(number);
             }
-            let (gpu, label, value) = match (row.device, column, value) {
+            let (gpu, direction, value) = match (row.device, column, value) {
                 (Device::Gpu(from), Device::Gpu(to), Some(value)) => {
                     log.copy(&series, [from, to], value);
                     continue;
                 }
-                (Device::Cpu(_), Device::Gpu(gpu), Some(value)) => (gpu, Measurement::TO_DEVICE, value),
-                (Device::Gpu(gpu), Device::Cpu(_), Some(value)) => (gpu, Measurement::TO_HOST, value),
+                (Device::Cpu(_), Device::Gpu(gpu), Some(value)) => (gpu, CopyDirection::HostToDevice, value),
+                (Device::Gpu(gpu), Device::Cpu(_), Some(value)) => (gpu, CopyDirection::DeviceToHost, value),
                 _ => continue,
             };
-            host_copies.entry((gpu, label)).and_modify(|best| *best = value.max(*best)).or_insert(value);
+            host_copies.entry((gpu, direction)).and_modify(|best| *best = value.max(*best)).or_insert(value);
         }
     }
-    for ((gpu, label), value) in host_copies.into_iter().filter(|_| suite.is_none()) {
-        let by_cpu = (label == Measurement::TO_DEVICE) != preamble.remote_read;
+    for ((gpu, direction), value) in host_copies.into_iter().filter(|_| suite.is_none()) {
+        let by_cpu = (direction == CopyDirection::HostToDevice) != preamble.remote_read;
         let method = if by_cpu { Some("CPU threads".to_owned()) } else { series.method.clone() };
-        log.host_copy(&Series { method, ..series.clone() }, gpu, label, value);
+        log.host_copy(&Series { method, ..series.clone() }, gpu, direction, value);
     }
 }
 
@@ -188,8 +188,8 @@ fn read_transfer_lists(text: &str, log: &mut Log) {
             let series = series(&preamble, concurrent.then_some(Suite::Contention));
             match (on_gpu(&found[3]), on_gpu(&found[7]), concurrent) {
                 (true, true, _) => log.copy(&series, [from, to], value),
-                (false, true, false) => log.host_copy(&series, to, Measurement::TO_DEVICE, value),
-                (true, false, false) => log.host_copy(&series, from, Measurement::TO_HOST, value),
+                (false, true, false) => log.host_copy(&series, to, CopyDirection::HostToDevice, value),
+                (true, false, false) => log.host_copy(&series, from, CopyDirection::DeviceToHost, value),
                 _ => {}
             }
         }

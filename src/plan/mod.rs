@@ -23,7 +23,7 @@ pub use step::{Case, Round, Step};
 pub use sweep::{Average, SweepOptions};
 
 use self::local::LocalWork;
-use crate::record::{Measurement, Suite};
+use crate::record::{CopyDirection, Suite};
 use crate::topology::Graph;
 use crate::units::{Bytes, MAX_RANKS, Rank};
 use crate::work::{Collective, CollectiveSpec, End, Engine, Flow, Transfer, Work};
@@ -171,10 +171,12 @@ fn cases(
             pairs.iter().map(|&[a, b]| vec![Case::new(both_ways(a, b))]).collect()
         }
         Suite::HostCopy => {
-            let copy = |label, from, to| Case::labelled(label, transfer(vec![Flow { from, to }], Engine::Push));
+            let copy = |direction: CopyDirection, from, to| {
+                Case::labelled(direction.to_string(), transfer(vec![Flow { from, to }], Engine::Push))
+            };
             let ends = (0..graph.ranks()).map(|rank| (End::Host(rank), End::Device(rank)));
             ends.map(|(host, card)| {
-                vec![copy(Measurement::TO_DEVICE, host, card), copy(Measurement::TO_HOST, card, host)]
+                vec![copy(CopyDirection::HostToDevice, host, card), copy(CopyDirection::DeviceToHost, card, host)]
             })
             .collect()
         }
@@ -189,7 +191,7 @@ fn cases(
             let sizes = TIER_DIVISORS.map(|divisor| Bytes(bytes.0 / divisor));
             let groups = graph.groups().into_iter();
             groups
-                .map(|group| sizes.map(|size| Case::labelled(&group.name, all_reduce(&group.ranks, size))))
+                .map(|group| sizes.map(|size| Case::on_group(&group, all_reduce(&group.ranks, size))))
                 .map(|cases| cases.into_iter().dedup().collect())
                 .collect()
         }

@@ -6,26 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::local::LocalOptions;
 use super::sweep::SweepOptions;
+pub use crate::record::BackendKind;
 use crate::record::Suite;
 use crate::units::Bytes;
 use crate::work::Fault;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum BackendKind {
-    /// The GPUs that sysfs shows, or `host` where it shows none
-    #[default]
-    Auto,
-    /// AMD GPUs through HIP, RCCL and hipBLASLt
-    Rocm,
-    /// NVIDIA GPUs through CUDA, NCCL and cuBLASLt
-    Cuda,
-    /// CPUs and their memory, through MPI
-    Host,
-    /// A model of the topology, in virtual time
-    Sim,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::record::{FlowRate, Measurement, MeasurementId, Reach, Status, StepId, Suite};
-use crate::topology::Graph;
+use crate::topology::{Graph, Group, Tier};
 use crate::units::{Bytes, Rank, rank_list};
 use crate::work::{Collective, Work};
 
@@ -11,6 +11,8 @@ use crate::work::{Collective, Work};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Case {
     pub label: Option<String>,
+    /// For a collective on a group of the topology, the tier of that group.
+    pub tier: Option<Tier>,
     pub work: Work,
     /// For a GEMM on many cards at once: each card's own figure is a measurement too.
     pub with_each_card: bool,
@@ -18,11 +20,15 @@ pub struct Case {
 
 impl Case {
     pub fn new(work: Work) -> Self {
-        Self { label: None, work, with_each_card: false }
+        Self { label: None, tier: None, work, with_each_card: false }
     }
 
     pub fn labelled(label: impl Into<String>, work: Work) -> Self {
         Self { label: Some(label.into()), ..Self::new(work) }
+    }
+
+    pub fn on_group(group: &Group, work: Work) -> Self {
+        Self { tier: Some(group.tier), ..Self::labelled(&group.name, work) }
     }
 
     /// The case that times a suspect's GEMM again, with the other cards idle.
@@ -100,6 +106,7 @@ impl Case {
     pub fn measurement(&self, suite: Suite, status: Status) -> Measurement {
         let mut measurement = Measurement::new(suite, self.work.ranks(), self.bytes(), status);
         measurement.label.clone_from(&self.label);
+        measurement.tier = self.tier;
         match &self.work {
             Work::Transfer(transfer) if transfer.flows.len() > 1 => {
                 measurement.flows = transfer.flows.iter().map(|&flow| FlowRate { flow, value: None }).collect();

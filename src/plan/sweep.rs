@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{BackendKind, Case};
 use crate::record::SweepParameters;
-use crate::topology::Graph;
+use crate::topology::{Graph, Group};
 use crate::units::{Bytes, Rank, parse_rank_list};
 use crate::work::{Collective, CollectiveOp, CollectiveSpec, DataType, ReduceOp, Work};
 
@@ -97,7 +97,7 @@ impl SweepOptions {
     pub fn cases(&self, graph: &Graph, backend: BackendKind) -> Result<Vec<Vec<Case>>> {
         let (sizes, kinds, op) = (self.sizes()?, self.types_and_operators(backend)?.0, self.collective);
         let mut steps = Vec::new();
-        for (name, ranks) in self.groups(graph)? {
+        for (group, ranks) in self.groups(graph)? {
             ensure!(
                 ranks.len() > 1 || backend != BackendKind::Host,
                 "a collective on the host backend needs two ranks or more, as in `mpirun -n 2 collbench sweep {op}`"
@@ -109,8 +109,11 @@ impl SweepOptions {
                 });
             // Sizes that round to the same count are one measurement, and those that round to nothing are none.
             let distinct = collectives.filter(|work| work.bytes.0 > 0).unique_by(|work| (work.spec, work.bytes));
-            let cases =
-                distinct.map(|work| Case { label: name.clone(), ..Case::new(Work::Collective(work)) }).collect_vec();
+            let case = |work| match &group {
+                Some(group) => Case::on_group(group, work),
+                None => Case::new(work),
+            };
+            let cases = distinct.map(|work| case(Work::Collective(work))).collect_vec();
             ensure!(!cases.is_empty(), "no size up to {} gives each of {} ranks any data", self.maxbytes, ranks.len());
             steps.push(cases);
         }
@@ -180,7 +183,7 @@ impl SweepOptions {
         Ok(if self.collective.has_root() { root..root + 1 } else { 0..1 })
     }
 
-    fn groups(&self, graph: &Graph) -> Result<Vec<(Option<String>, Vec<Rank>)>> {
+    fn groups(&self, graph: &Graph) -> Result<Vec<(Option<Group>, Vec<Rank>)>> {
         if let Some(list) = &self.ranks {
             let ranks = parse_rank_list(list).map_err(anyhow::Error::msg)?;
             if let Some(rank) = ranks.iter().find(|rank| **rank >= graph.ranks()) {
@@ -194,7 +197,7 @@ impl SweepOptions {
             groups.iter().filter(|group| group.tier.to_string() == *tier || group.name == *tier).collect();
         let known = groups.iter().map(|group| group.tier).unique().join(", ");
         ensure!(!chosen.is_empty(), "this job has no tier or group `{tier}`; its tiers are: {known}");
-        Ok(chosen.into_iter().map(|group| (Some(group.name.clone()), group.ranks.clone())).collect())
+        Ok(chosen.into_iter().map(|group| (Some(group.clone()), group.ranks.clone())).collect())
     }
 }
 

@@ -17,19 +17,46 @@ use crate::topology::source::Reading;
 type Outcome = Option<Vec<Finding>>;
 type Check = fn(&Survey<'_>) -> Outcome;
 
-const CHECKS: [(&str, Check); 12] = [
-    ("cards", cards::count),
-    ("link training", links::training),
-    ("slots", links::slots),
-    ("ACS", routing::access_control),
-    ("BAR", cards::bar),
-    ("payload", routing::payload),
-    ("atomics", routing::atomics),
-    ("IOMMU", software::iommu),
-    ("PCIe errors", links::errors),
-    ("peer links", software::peer_links),
-    ("uplinks", links::oversubscription),
-    ("firmware", cards::firmware),
+/// A platform check, by the name that `doctor` prints.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::IntoStaticStr, strum::Display)]
+#[serde(into = "&str")]
+#[strum(serialize_all = "lowercase")]
+pub enum CheckName {
+    Cards,
+    #[strum(serialize = "link training")]
+    LinkTraining,
+    Slots,
+    #[strum(serialize = "ACS")]
+    Acs,
+    #[strum(serialize = "BAR")]
+    Bar,
+    Payload,
+    Atomics,
+    #[strum(serialize = "IOMMU")]
+    Iommu,
+    #[strum(serialize = "PCIe errors")]
+    PcieErrors,
+    #[strum(serialize = "peer links")]
+    PeerLinks,
+    Uplinks,
+    Firmware,
+    #[strum(serialize = "known problems")]
+    KnownProblems,
+}
+
+const CHECKS: [(CheckName, Check); 12] = [
+    (CheckName::Cards, cards::count),
+    (CheckName::LinkTraining, links::training),
+    (CheckName::Slots, links::slots),
+    (CheckName::Acs, routing::access_control),
+    (CheckName::Bar, cards::bar),
+    (CheckName::Payload, routing::payload),
+    (CheckName::Atomics, routing::atomics),
+    (CheckName::Iommu, software::iommu),
+    (CheckName::PcieErrors, links::errors),
+    (CheckName::PeerLinks, software::peer_links),
+    (CheckName::Uplinks, links::oversubscription),
+    (CheckName::Firmware, cards::firmware),
 ];
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -42,7 +69,7 @@ pub struct Examination {
 #[derive(Clone, Debug, Serialize)]
 pub struct HostCheck {
     pub host: String,
-    pub name: &'static str,
+    pub name: CheckName,
     pub status: Standing,
 }
 
@@ -60,7 +87,7 @@ pub enum Standing {
 }
 
 impl Examination {
-    pub fn add(&mut self, host: &str, name: &'static str, outcome: Outcome) {
+    pub fn add(&mut self, host: &str, name: CheckName, outcome: Outcome) {
         let gravest = outcome.iter().flatten().map(|finding| finding.severity).max();
         let status = if outcome.is_some() { gravest.map_or(Standing::Ok, Standing::Found) } else { Standing::Unknown };
         self.checks.push(HostCheck { host: host.to_owned(), name, status });
@@ -81,7 +108,8 @@ pub fn examine(reading: &Reading, expected_gpus: Option<usize>) -> Result<Examin
             examination.add(&host.name, name, outcome);
         }
     }
-    let acs_unknown = examination.checks.iter().any(|check| check.name == "ACS" && check.status == Standing::Unknown);
+    let acs_unknown =
+        examination.checks.iter().any(|check| check.name == CheckName::Acs && check.status == Standing::Unknown);
     if acs_unknown && !reading.inventory.functions.is_empty() {
         examination.findings.push(Finding {
             evidence: vec!["ACS is in extended configuration space, which only root can read.".to_owned()],

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Suite;
-use crate::topology::LinkName;
+use crate::topology::{LinkName, Tier};
 use crate::units::{Bytes, Rank};
 use crate::work::{CollectiveSpec, Flow, GemmSpec, MemorySpec};
 
@@ -88,6 +88,9 @@ pub struct Measurement {
     /// Tells apart measurements of one suite on the same ranks: a group's or a probe's name, or a host copy's direction.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
+    /// For a collective on a group of the topology, the tier of that group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tier: Option<Tier>,
     /// The samples' robust standard deviation, as a share of their median.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spread: Option<f64>,
@@ -127,9 +130,6 @@ pub struct Measurement {
 }
 
 impl Measurement {
-    /// The labels of `host-copy`.
-    pub const TO_DEVICE: &str = "host-to-device";
-    pub const TO_HOST: &str = "device-to-host";
     /// The label of a GEMM that all the ranks of a host run at once.
     pub const TOGETHER: &str = "together";
     /// The label of a card's GEMM with the other cards idle, where its main figure is the one with all of them busy.
@@ -148,6 +148,7 @@ impl Measurement {
             expected: None,
             limit: None,
             label: None,
+            tier: None,
             spread: None,
             samples_us: Vec::new(),
             passes: Vec::new(),

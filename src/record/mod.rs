@@ -4,10 +4,13 @@ mod acceptance;
 mod curve;
 mod device;
 mod finding;
+mod host_copy;
 mod id;
 mod incident;
 mod local;
+mod measured_by;
 mod measurement;
+pub mod migration;
 mod redact;
 mod suite;
 pub mod telemetry;
@@ -23,9 +26,11 @@ pub use acceptance::{Acceptance, Check, CheckResult, Floors, Limit, Path, Positi
 pub use curve::{Curve, SweepParameters};
 pub use device::{Device, DeviceDetails};
 pub use finding::{Finding, Kind, Severity, Verdict};
+pub use host_copy::CopyDirection;
 pub use id::{MeasurementId, Reach, StepId, StepKind};
 pub use incident::{Circumstances, Incident, IncidentKind, LeftOut, SetAside, WorkedBefore};
 pub use local::GemmResults;
+pub use measured_by::{BackendKind, MeasuredBy, Tool};
 pub use measurement::{Cause, FlowRate, History, Measurement, Status, Unit};
 pub use suite::{Operation, Suite};
 pub use workaround::Workaround;
@@ -54,8 +59,8 @@ pub struct Record {
     /// The version that took the measurements.
     pub collbench: String,
     pub origin: Origin,
-    /// `rocm`, `cuda`, `host`, `sim`, or the imported tool's name.
-    pub backend: String,
+    /// `rocm`, `cuda`, `host`, `sim`, or the imported tools' names.
+    pub backend: MeasuredBy,
     pub verdict: Verdict,
     /// When the run or the import began, in RFC 3339.
     pub started: String,
@@ -129,6 +134,7 @@ pub struct Record {
     /// How many journal entries this record reflects.
     #[serde(default)]
     pub journal_entries: usize,
+    #[serde(deserialize_with = "migration::read_measurements")]
     pub measurements: Vec<Measurement>,
 }
 
@@ -139,12 +145,12 @@ pub fn now() -> String {
 
 impl Record {
     /// A record that starts now and holds no result yet.
-    pub fn new(origin: Origin, backend: &str, command: String, devices: Vec<Device>) -> Self {
+    pub fn new(origin: Origin, backend: impl Into<MeasuredBy>, command: String, devices: Vec<Device>) -> Self {
         Self {
             format: FORMAT,
             collbench: env!("CARGO_PKG_VERSION").to_owned(),
             origin,
-            backend: backend.to_owned(),
+            backend: backend.into(),
             verdict: Verdict::Incomplete,
             started: now(),
             command,
@@ -188,11 +194,11 @@ impl Record {
 
     /// Whether the ranks are CPUs, and no GPU took part.
     pub fn on_cpus(&self) -> bool {
-        self.backend == "host"
+        self.backend.is(BackendKind::Host)
     }
 
     pub fn uses_gpu_libraries(&self) -> bool {
-        matches!(self.backend.as_str(), "rocm" | "cuda")
+        self.backend.is(BackendKind::Rocm) || self.backend.is(BackendKind::Cuda)
     }
 
     pub fn is_simulated(&self) -> bool {

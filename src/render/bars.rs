@@ -4,6 +4,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
 use super::figure::{ALARM, Area, Drawn, Figure, INK, MARGIN, MUTED, SERIES, label, printable, text_width};
+use super::table::NoFigure;
 use crate::units::figure;
 
 const TEXT_SIZE: u32 = 19;
@@ -16,7 +17,7 @@ const FIGURE_ROOM: i32 = 150;
 #[derive(Clone, Debug)]
 pub struct Bar {
     /// The value, or a word for why there is none.
-    pub value: Result<f64, &'static str>,
+    pub value: Result<f64, NoFigure>,
     pub expected: Option<f64>,
 }
 
@@ -83,7 +84,7 @@ impl Figure for Bars {
                     area.draw(&Rectangle::new([(x - 1, y), (x + 2, y + BAR_PITCH)], INK.filled()))?;
                 }
                 let (text, colour) = bar.value.map_or_else(
-                    |word| (word.to_owned(), ALARM),
+                    |word| (word.to_string(), ALARM),
                     |value| (format!("{} {}", figure(value), self.unit), MUTED),
                 );
                 let in_the_way = mark.filter(|x| (end..end + text_width(&text, 17) + 12).contains(x));

@@ -21,7 +21,7 @@ pub fn text(gpus: &[PlacedGpu<'_>], examination: &Examination, verdict: Verdict)
     for (host, checks) in &examination.checks.iter().sorted_by_key(|check| &check.host).chunk_by(|check| &check.host) {
         let title =
             format!("{}: {} GPUs", host.escape_debug(), gpus.iter().filter(|gpu| gpu.host.name == *host).count());
-        let rows = checks.map(|check| vec![check.name.to_owned(), check.status.to_string()]).collect();
+        let rows = checks.map(|check| vec![check.name.to_string(), check.status.to_string()]).collect();
         sections.push(Table { rows, ..Table::new("checks", title, &["check", "result"]) }.text());
     }
     let conclusion = terminal::conclusion(&examination.findings, verdict);

@@ -7,7 +7,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use crate::record::{Origin, Record};
+use crate::record::{Origin, Record, Suite};
 
 pub const FONT: &str = "DejaVu Sans";
 pub const INK: RGBColor = RGBColor(0x20, 0x24, 0x28);
@@ -86,6 +86,8 @@ pub struct Picture {
     /// The file name without its ending.
     pub name: String,
     pub title: String,
+    /// The suite whose matrix of values it shows, which the report also gives as a grid.
+    pub matrix: Option<Suite>,
     pub png: Vec<u8>,
     pub svg: String,
 }
@@ -117,7 +119,7 @@ impl Picture {
         encoder.write_header()?.write_image_data(&pixels)?;
         // A viewer that lacks the font must not fall back to a serif one.
         let svg = svg.replace(&format!("font-family=\"{FONT}\""), &format!("font-family=\"{FONT}, sans-serif\""));
-        Ok(Self { name, title: caption.title.clone(), png, svg })
+        Ok(Self { name, matrix: None, title: caption.title.clone(), png, svg })
     }
 }
 

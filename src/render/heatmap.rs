@@ -4,6 +4,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
 use super::figure::{ALARM, Area, Drawn, Figure, GRID, INK, MARGIN, MUTED, label, printable, text_width};
+use super::table::NoFigure;
 use crate::units::figure;
 
 /// Beyond this many rows, cells are too small for a number.
@@ -18,8 +19,7 @@ const BLANK: RGBColor = RGBColor(0xf3, 0xf4, 0xf5);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell {
     Value(f64),
-    /// No number, and a short word for why: `n/a`, `error`.
-    Unmeasured(&'static str),
+    Unmeasured(NoFigure),
     /// Nothing belongs here, as on a matrix's diagonal.
     Blank,
 }
@@ -155,7 +155,7 @@ impl Heatmap {
                 (layout.left + (index % columns) as i32 * width, layout.top + (index / columns) as i32 * height);
             let (fill, text) = match cell {
                 Cell::Value(value) => (self.colour(self.height_on_bar(*value, range)), self.number(*value)),
-                Cell::Unmeasured(word) => (GRID, (*word).to_owned()),
+                Cell::Unmeasured(word) => (GRID, word.to_string()),
                 Cell::Blank => (BLANK, String::new()),
             };
             area.draw(&Rectangle::new([(x + gap, y + gap), (x + width, y + height)], fill.filled()))?;

@@ -86,12 +86,12 @@ fn valid_in_xml(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::Origin;
+    use crate::record::{BackendKind, Origin};
 
     #[test]
     fn control_characters_and_markup_still_give_valid_xml() {
         let text = "a\0\x1b]<b>&\"\u{ffff}z";
-        let mut record = Record::new(Origin::Measured, "host", String::new(), Vec::new());
+        let mut record = Record::new(Origin::Measured, BackendKind::Host, String::new(), Vec::new());
         record.topology.name = Some(text.to_owned());
         record.started = text.to_owned();
         record.missing.push(text.to_owned());

@@ -17,7 +17,7 @@ const LONGEST_RANK_LIST: usize = 32;
 /// A row for each group, rank or probe, and a column for each size or direction.
 pub struct Listing<'a> {
     record: &'a Record,
-    suite: Suite,
+    pub suite: Suite,
     series: Vec<String>,
     rows: Vec<Row<'a>>,
 }

@@ -5,8 +5,8 @@ use itertools::Itertools;
 
 use super::figure::{Caption, Picture};
 use super::heatmap::{Axis, Cell, Heatmap, Scale, Span, block_size, in_blocks};
-use super::table::{Table, why_unmeasured};
-use crate::record::{Kind, Measurement, Record, Suite, Unit};
+use super::table::{NoFigure, Table, why_unmeasured};
+use crate::record::{Kind, Measurement, Origin, Record, Suite, Unit};
 use crate::topology::{Graph, Tier};
 use crate::units::{Rank, figure};
 
@@ -70,7 +70,7 @@ impl<'a> Matrix<'a> {
     /// The message size and the engine, as far as they are known.
     pub fn method(&self) -> String {
         let size = (self.first.bytes.0 > 0).then(|| format!("{} messages", self.first.bytes));
-        let method = self.first.method.clone().filter(|method| method != "simulated");
+        let method = if self.record.origin == Origin::Simulated { None } else { self.first.method.clone() };
         size.into_iter().chain(method).chain(self.first.workaround.clone()).join(" · ")
     }
 
@@ -80,7 +80,7 @@ impl<'a> Matrix<'a> {
 
     fn view(&self, view: View, from: Rank, to: Rank) -> Cell {
         let Some(cell) = self.cell(from, to) else {
-            return if from == to { Cell::Blank } else { Cell::Unmeasured("n/a") };
+            return if from == to { Cell::Blank } else { Cell::Unmeasured(NoFigure::NotAvailable) };
         };
         let Some(value) = cell.value else { return Cell::Unmeasured(why_unmeasured(cell)) };
         let against = match view {
@@ -88,15 +88,17 @@ impl<'a> Matrix<'a> {
             View::OverOpposite => self.cell(to, from).and_then(|opposite| opposite.value),
             View::OverExpected => cell.expected,
         };
-        against.filter(|against| *against > 0.0).map_or(Cell::Unmeasured("n/a"), |against| Cell::Value(value / against))
+        against
+            .filter(|against| *against > 0.0)
+            .map_or(Cell::Unmeasured(NoFigure::NotAvailable), |against| Cell::Value(value / against))
     }
 
     /// The heatmap of the values. For `p2p` also the asymmetry, and the share of what is expected.
     pub fn pictures(&self) -> Result<Vec<Picture>> {
         let unit = self.unit().to_string();
         let scale = if self.suite.is_latency() { Scale::LowIsGood } else { Scale::FromZero };
-        let mut pictures =
-            vec![self.picture(&self.suite.to_string(), self.suite.title(), View::Value, scale, &unit)?];
+        let values = self.picture(&self.suite.to_string(), self.suite.title(), View::Value, scale, &unit)?;
+        let mut pictures = vec![Picture { matrix: Some(self.suite), ..values }];
         if self.suite == Suite::P2p {
             let title = "P2P asymmetry: each direction over its opposite";
             pictures.push(self.picture("asymmetry", title, View::OverOpposite, Scale::AroundOne, "ratio")?);
@@ -113,7 +115,7 @@ impl<'a> Matrix<'a> {
         let blocks = self.order.chunks(block).collect_vec();
         let badness = |cell: &Cell| match cell {
             Cell::Blank => (0, 0.0),
-            Cell::Unmeasured("n/a") => (1, 0.0),
+            Cell::Unmeasured(NoFigure::NotAvailable) => (1, 0.0),
             Cell::Value(value) => (2, if self.suite.is_latency() { *value } else { -value }),
             Cell::Unmeasured(_) => (3, 0.0),
         };
@@ -157,7 +159,7 @@ impl<'a> Matrix<'a> {
         let corner = if self.has_direction() { "from\\to" } else { "rank" };
         let text = |from, to| match self.view(View::Value, from, to) {
             Cell::Value(value) => format(value),
-            Cell::Unmeasured(word) if self.cell(from, to).is_some() => word.to_owned(),
+            Cell::Unmeasured(word) if self.cell(from, to).is_some() => word.to_string(),
             _ => blank.to_owned(),
         };
         let row =
@@ -190,8 +192,7 @@ pub fn levels(graph: &Graph, order: &[Rank]) -> Vec<Vec<Span>> {
     let mut levels: Vec<(Tier, Vec<Span>)> = Vec::new();
     for group in graph.structural_groups().into_iter().filter(|group| group.ranks.len() < order.len()) {
         let start = place[group.ranks[0]];
-        let name = group.name.split(" on ").next().unwrap_or_default().to_owned();
-        let span = Span { range: start..start + group.ranks.len(), name };
+        let span = Span { range: start..start + group.ranks.len(), name: group.short_name };
         let is_free =
             |spans: &[Span]| spans.iter().all(|other| other.range.end <= start || other.range.start >= span.range.end);
         match levels.iter_mut().find(|(tier, spans)| *tier == group.tier && is_free(spans)) {

@@ -7,8 +7,30 @@ use super::listing::Listing;
 use super::matrix::Matrix;
 use super::table::Table;
 use super::{checklist, compute, junit, prometheus, report, soak, sweep, telemetry, topology};
-use crate::record::Record;
+use crate::record::{Record, Suite};
 use crate::topology::{Graph, to_yaml};
+
+/// What a table or a picture is about, which decides its section in the report.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Topic {
+    Acceptance,
+    Machine,
+    Copies,
+    Collectives,
+    Compute,
+    Telemetry,
+}
+
+impl Topic {
+    /// The topic of a matrix or a listing.
+    fn of(suite: Suite) -> Self {
+        if suite.is_collective() { Self::Collectives } else { Self::Copies }
+    }
+
+    fn with<T>(self, items: impl IntoIterator<Item = T>) -> impl Iterator<Item = (Self, T)> {
+        items.into_iter().map(move |item| (self, item))
+    }
+}
 
 pub struct ReportModel<'a> {
     pub(super) record: &'a Record,
@@ -16,18 +38,18 @@ pub struct ReportModel<'a> {
     pub(super) matrices: Vec<Matrix<'a>>,
     listings: Vec<Listing<'a>>,
     /// Every table but the matrices.
-    pub(super) tables: Vec<Table>,
+    pub(super) tables: Vec<(Topic, Table)>,
 }
 
 impl<'a> ReportModel<'a> {
     pub fn of(record: &'a Record) -> Self {
         let (graph, listings) = (record.graph(), Listing::all(record));
         let tables = itertools::chain!(
-            listings.iter().map(Listing::table),
-            sweep::tables(record),
-            soak::table(record),
-            compute::tables(record),
-            checklist::table(record),
+            listings.iter().map(|listing| (Topic::of(listing.suite), listing.table())),
+            Topic::Collectives.with(sweep::tables(record)),
+            Topic::Telemetry.with(soak::table(record)),
+            Topic::Compute.with(compute::tables(record)),
+            Topic::Acceptance.with(checklist::table(record)),
         );
         Self { record, matrices: Matrix::all(record, &graph), tables: tables.collect(), graph, listings }
     }
@@ -39,7 +61,7 @@ impl<'a> ReportModel<'a> {
             files.push(("topology.yaml".to_owned(), to_yaml(&record.topology).into_bytes()));
         }
         let exact = self.matrices.iter().map(Matrix::exact_table);
-        for mut table in exact.chain(self.tables.iter().cloned()) {
+        for mut table in exact.chain(self.tables.iter().map(|(_, table)| table.clone())) {
             if let Some(corner) = table.header.first_mut() {
                 corner.push_str(record.mark());
             }
@@ -49,22 +71,23 @@ impl<'a> ReportModel<'a> {
         files.extend(report::files(self, &pictures)?);
         files.push(("junit.xml".to_owned(), junit::xml(record)?.into_bytes()));
         files.push(("metrics.prom".to_owned(), prometheus::text(record).into_bytes()));
-        files.extend(pictures.iter().flat_map(Picture::files));
+        files.extend(pictures.iter().flat_map(|(_, picture)| picture.files()));
         Ok(files)
     }
 
-    fn pictures(&self) -> Result<Vec<Picture>> {
+    fn pictures(&self) -> Result<Vec<(Topic, Picture)>> {
         let record = self.record;
-        let mut pictures = Vec::from_iter(topology::of_record(record)?);
+        let mut pictures = Vec::from_iter(Topic::Machine.with(topology::of_record(record)?));
         for matrix in &self.matrices {
-            pictures.extend(matrix.pictures()?);
+            pictures.extend(Topic::of(matrix.suite).with(matrix.pictures()?));
         }
         for listing in &self.listings {
-            pictures.push(listing.picture()?);
+            pictures.push((Topic::of(listing.suite), listing.picture()?));
         }
-        pictures.extend(sweep::picture(record)?);
-        pictures.extend(compute::pictures(record)?);
-        pictures.extend(telemetry::picture(&record.telemetry, &record.findings, &Caption::of(record, "Sensors", ""))?);
+        pictures.extend(Topic::Collectives.with(sweep::picture(record)?));
+        pictures.extend(Topic::Compute.with(compute::pictures(record)?));
+        let sensors = telemetry::picture(&record.telemetry, &record.findings, &Caption::of(record, "Sensors", ""))?;
+        pictures.extend(Topic::Telemetry.with(sensors));
         Ok(pictures)
     }
 }

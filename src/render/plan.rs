@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::table::Table;
 use crate::plan::Plan;
-use crate::record::Record;
+use crate::record::{BackendKind, Record};
 
 fn total_seconds(plan: &Plan) -> f64 {
     plan.suites.iter().fold(plan.start_up_seconds, |sum, suite| sum + suite.estimated_seconds)
@@ -21,7 +21,7 @@ pub fn text(record: &Record, plan: &Plan) -> String {
     }
     let skipped = record.skipped.iter().map(|reason| format!("Skipped {reason}.\n"));
     let remarks: String = skipped.chain(record.notes.iter().map(|note| format!("{note}\n"))).collect();
-    let clock = if record.backend == "sim" { " of virtual time" } else { "" };
+    let clock = if record.backend.is(BackendKind::Sim) { " of virtual time" } else { "" };
     let basis = if record.on_cpus() {
         "and less where figures are steady".to_owned()
     } else {

@@ -49,8 +49,8 @@ pub fn tables(record: &Record) -> Vec<Table> {
                 percentile(0.95),
                 percentile(0.99),
             ];
-            let blank = if point.value.is_some() { "-" } else { why_unmeasured(point) };
-            let figures = figures.map(|value| value.map_or(blank.to_owned(), figure));
+            let blank = if point.value.is_some() { "-".to_owned() } else { why_unmeasured(point).to_string() };
+            let figures = figures.map(|value| value.map_or(blank.clone(), figure));
             sizes.rows.push([curve.name.clone(), point.bytes.0.to_string()].into_iter().chain(figures).collect());
         }
         fits.rows.extend(curve.fit().map(|fit| {

@@ -53,14 +53,27 @@ impl Table {
     }
 }
 
-/// A word that fits in a cell.
-pub fn why_unmeasured(measurement: &Measurement) -> &'static str {
+/// Why a cell has no figure, in a word that fits in it.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum NoFigure {
+    #[strum(serialize = "n/a")]
+    NotAvailable,
+    #[strum(serialize = "no p2p")]
+    NoPeerAccess,
+    #[strum(serialize = "wrong")]
+    WrongData,
+    Error,
+    Hang,
+}
+
+pub fn why_unmeasured(measurement: &Measurement) -> NoFigure {
     match (measurement.status, measurement.cause) {
-        (_, Some(Cause::NoPeerAccess)) => "no p2p",
-        (Status::Ok | Status::Unsupported, _) => "n/a",
-        (Status::WrongData, _) => "wrong",
-        (Status::Error, _) => "error",
-        (Status::Timeout, _) => "hang",
+        (_, Some(Cause::NoPeerAccess)) => NoFigure::NoPeerAccess,
+        (Status::Ok | Status::Unsupported, _) => NoFigure::NotAvailable,
+        (Status::WrongData, _) => NoFigure::WrongData,
+        (Status::Error, _) => NoFigure::Error,
+        (Status::Timeout, _) => NoFigure::Hang,
     }
 }
 
@@ -71,7 +84,7 @@ pub fn number(value: Option<f64>) -> String {
 
 /// A measurement's figure, or the word for why it has none.
 pub fn result(measurement: Option<&Measurement>) -> String {
-    measurement.map_or("-".to_owned(), |entry| entry.value.map_or(why_unmeasured(entry).to_owned(), figure))
+    measurement.map_or("-".to_owned(), |entry| entry.value.map_or(why_unmeasured(entry).to_string(), figure))
 }
 
 /// A spreadsheet runs a cell that starts like a formula, and names come from other people's files.

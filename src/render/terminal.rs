@@ -49,7 +49,8 @@ fn figures(ReportModel { record, matrices, tables, .. }: &ReportModel) -> String
         let row = [matrix.suite.to_string(), values().count().to_string()].into_iter();
         ranges.rows.push(row.chain(range.map(number)).chain([matrix.unit().to_string()]).collect());
     }
-    let shown = matrices[..in_full].iter().map(Matrix::readable_table).chain([ranges]).chain(tables.iter().cloned());
+    let tables = tables.iter().map(|(_, table)| table.clone());
+    let shown = matrices[..in_full].iter().map(Matrix::readable_table).chain([ranges]).chain(tables);
     let text = |mut table: Table| {
         let hidden = table.rows.len().saturating_sub(MAX_ROWS_SHOWN);
         table.rows.truncate(MAX_ROWS_SHOWN);

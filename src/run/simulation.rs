@@ -13,7 +13,7 @@ use super::{Halt, schedule};
 use crate::backend::RankConfig;
 use crate::backend::sim::Simulator;
 use crate::folder::{Entry, Journal};
-use crate::plan::{Plan, Settings};
+use crate::plan::{BackendKind, Plan, Settings};
 use crate::ranks::Coordinator;
 use crate::record::{Device, DeviceDetails, Origin, Record, Workaround};
 use crate::topology::Machine;
@@ -81,7 +81,7 @@ pub fn play(record: &Record, settings: Settings, plan: &Plan) -> Result<Record> 
 }
 
 fn empty_record(machine: &Machine, devices: Vec<Device>) -> Record {
-    Record { topology: machine.clone(), ..Record::new(Origin::Simulated, "sim", String::new(), devices) }
+    Record { topology: machine.clone(), ..Record::new(Origin::Simulated, BackendKind::Sim, String::new(), devices) }
 }
 
 /// No simulated rank is ever silent, so only an error can halt it.

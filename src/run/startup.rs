@@ -97,7 +97,7 @@ impl<'a> Startup<'a> {
         } else {
             self.start_devices(settings, record, given, processes)?
         };
-        started.record.backend = started.settings.backend.to_string();
+        started.record.backend = started.settings.backend.into();
         Ok(started)
     }
 

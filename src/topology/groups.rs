@@ -34,8 +34,16 @@ pub struct Group {
     pub tier: Tier,
     /// Starts with the tier's name: `switch 0000:01:00.0`, `socket 1`, `machine`.
     pub name: String,
+    /// The name without the host that a switch or a socket is on.
+    pub short_name: String,
     /// In topology order, which is also the best ring.
     pub ranks: Vec<Rank>,
+}
+
+impl Group {
+    fn new(tier: Tier, name: String, ranks: Vec<Rank>) -> Self {
+        Self { tier, short_name: name.clone(), name, ranks }
+    }
 }
 
 impl Graph {
@@ -59,17 +67,20 @@ impl Graph {
         let mut by_node: BTreeMap<usize, Group> = BTreeMap::new();
         for rank in self.topology_order() {
             for (id, node) in self.lineage(rank) {
-                let place = if several_hosts { format!(" on {}", node.host) } else { String::new() };
                 let (tier, name) = match node.kind {
                     NodeKind::Network if several_hosts => (Tier::Cluster, "cluster".to_owned()),
                     NodeKind::Host if several_hosts => (Tier::Node, format!("node {}", node.host)),
                     NodeKind::Host => (Tier::Machine, "machine".to_owned()),
-                    NodeKind::Socket(socket) => (Tier::Socket, format!("socket {socket}{place}")),
-                    NodeKind::Numa(numa) => (Tier::Numa, format!("numa {numa}{place}")),
-                    NodeKind::Pci(PartKind::Switch, bus_id) => (Tier::Switch, format!("switch {bus_id}{place}")),
+                    NodeKind::Socket(socket) => (Tier::Socket, format!("socket {socket}")),
+                    NodeKind::Numa(numa) => (Tier::Numa, format!("numa {numa}")),
+                    NodeKind::Pci(PartKind::Switch, bus_id) => (Tier::Switch, format!("switch {bus_id}")),
                     _ => continue,
                 };
-                by_node.entry(id).or_insert(Group { tier, name, ranks: Vec::new() }).ranks.push(rank);
+                let mut group = Group::new(tier, name, Vec::new());
+                if several_hosts && matches!(tier, Tier::Socket | Tier::Numa | Tier::Switch) {
+                    group.name += &format!(" on {}", node.host);
+                }
+                by_node.entry(id).or_insert(group).ranks.push(rank);
             }
         }
         // Of nodes with the same members, a whole host keeps its name, and otherwise the closest to the cards.
@@ -105,7 +116,7 @@ impl Graph {
         let dealt = sizes.dedup().map(|size| (0..size).map(|i| order[i * order.len() / size]).collect::<Vec<_>>());
         dealt
             .filter(|ranks| compact.iter().all(|group| group.ranks != *ranks))
-            .map(|ranks| Group { tier: Tier::Spread, name: format!("spread {}", ranks.len()), ranks })
+            .map(|ranks| Group::new(Tier::Spread, format!("spread {}", ranks.len()), ranks))
             .collect()
     }
 }
@@ -116,6 +127,6 @@ fn blocks(ranks: &[Rank]) -> Vec<Group> {
     chunks
         .filter(|chunk| chunk.len() > 1)
         .unique()
-        .map(|chunk| Group { tier: Tier::Block, name: format!("block {}", rank_list(chunk)), ranks: chunk.to_vec() })
+        .map(|chunk| Group::new(Tier::Block, format!("block {}", rank_list(chunk)), chunk.to_vec()))
         .collect()
 }

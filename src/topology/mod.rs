@@ -12,7 +12,7 @@ mod tests;
 
 pub use bus_id::{BusId, DeviceId};
 pub use graph::{Graph, LinkId, Medium, NodeKind, PathClass};
-pub use groups::Tier;
+pub use groups::{Group, Tier};
 pub use link::{Direction, LinkName, PcieLink};
 pub use machine::{FabricKind, FabricLink, Host, Machine, Part, PartKind, PlacedGpu, Root};
 pub use source::{host_name, load, to_yaml, yaml_schema};

@@ -51,6 +51,33 @@ fn a_journal_keeps_the_last_word_on_each_measurement_and_resumes() {
 }
 
 #[test]
+fn a_group_stored_with_only_its_label_gains_its_tier() {
+    let scratch = Scratch::default();
+    scratch.write("old/journal.jsonl", format_1("every-suite.jsonl"));
+    let from_journal = scratch.run("report old --json").json();
+    let mut stored = from_journal.clone();
+    for measurement in stored["measurements"].as_array_mut().unwrap() {
+        measurement.as_object_mut().unwrap().remove("tier");
+    }
+    scratch.write("run/results.json", stored.to_string());
+    let from_record = scratch.run("report run --json").json();
+    scratch.cut_short("old", "cut");
+    let resumed = scratch.run("--resume cut --json").json();
+
+    for results in [from_journal, from_record, resumed] {
+        let measurements = all_measurements(&results);
+        assert!(measurements.iter().any(|measurement| measurement["suite"] == "tiers"));
+        for measurement in measurements {
+            if measurement["suite"] == "tiers" {
+                assert!(measurement["label"].as_str().unwrap().starts_with(measurement["tier"].as_str().unwrap()));
+            } else {
+                assert_eq!(measurement["tier"], Value::Null, "{measurement}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_topology_keeps_every_key() {
     let scratch = Scratch::default();
     scratch.write("box.yaml", format_1("topology.yaml"));

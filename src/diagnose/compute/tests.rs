@@ -1,7 +1,7 @@
 //! Findings from made-up records of R9600D cards.
 
 use super::*;
-use crate::record::{Device, DeviceDetails, Measurement, Origin, Status, Unit};
+use crate::record::{BackendKind, Device, DeviceDetails, Measurement, Origin, Status, Unit};
 use crate::topology::DeviceId;
 use crate::units::Bytes;
 use crate::work::{DataType, Epilogue, GemmSpec, Layout, Shape};
@@ -11,7 +11,7 @@ const HEALTHY_FP8: f64 = 160.0;
 fn machine(cards: usize) -> Record {
     let details = DeviceDetails { model: Some("AMD Radeon AI PRO R9600D".to_owned()), ..Default::default() };
     let device = |rank| Device { rank, id: DeviceId { host: "a".to_owned(), bus_id: None }, details: details.clone() };
-    Record::new(Origin::Measured, "rocm", String::new(), (0..cards).map(device).collect())
+    Record::new(Origin::Measured, BackendKind::Rocm, String::new(), (0..cards).map(device).collect())
 }
 
 fn fp8(size: u32) -> GemmSpec {

@@ -8,7 +8,7 @@ use super::levels;
 use super::noise::Noise;
 use crate::diagnose::Context;
 use crate::diagnose::expected::{self, CROSS_SOCKET_SHARE};
-use crate::record::{Measurement, Suite};
+use crate::record::{CopyDirection, Measurement, Suite};
 use crate::stats::{median, quantile};
 use crate::topology::{LinkId, PathClass};
 use crate::units::{Bytes, Rank, unordered};
@@ -120,7 +120,7 @@ impl<'a> Cells<'a> {
 fn set_by_kind(context: &Context, suite: Suite, cells: &mut [Cell], sigma: f64) -> Option<f64> {
     let kind = |cell: &Cell| {
         let rating = cell.expected.map(|expected| (expected.ln() * 50.0).round() as i64);
-        (cell.class, rating, cell.measurement.label.as_deref() == Some(Measurement::TO_HOST))
+        (cell.class, rating, cell.measurement.copy_direction() == Some(CopyDirection::DeviceToHost))
     };
     let scale =
         |cell: &Cell| cell.expected.unwrap_or(if cell.class == PathClass::Sys { CROSS_SOCKET_SHARE } else { 1.0 });

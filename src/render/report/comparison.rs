@@ -11,7 +11,7 @@ use crate::record::{Record, Suite, Verdict};
 use crate::render::figure::{Caption, Picture, printable};
 use crate::render::heatmap::{Axis, Cell, Heatmap, Scale, block_size};
 use crate::render::matrix::MAX_ROWS_DRAWN;
-use crate::render::table::Table;
+use crate::render::table::{NoFigure, Table};
 use crate::units::{Rank, figure};
 
 /// A terminal gets the worst changes only.
@@ -201,7 +201,7 @@ fn heatmaps(
         {
             Some(worst) => Cell::Value(worst),
             None if from == to => Cell::Blank,
-            None => Cell::Unmeasured("n/a"),
+            None => Cell::Unmeasured(NoFigure::NotAvailable),
         };
         let [rows, columns] = if suite.is_directed() { ["source", "destination"] } else { ["rank"; 2] };
         let heatmap = Heatmap {

@@ -38,7 +38,7 @@ impl Grid {
             let share = entry.and_then(|entry| entry.value).map(|value| value / largest);
             (from != to).then(|| Cell {
                 text: entry
-                    .map_or("·".to_owned(), |entry| entry.value.map_or(why_unmeasured(entry).to_owned(), figure)),
+                    .map_or("·".to_owned(), |entry| entry.value.map_or(why_unmeasured(entry).to_string(), figure)),
                 shade: share.map(|share| if suite.is_latency() { 1.0 - share } else { share }),
                 tip: tip(record, graph, [from, to], entry),
                 blamed: blamed.contains(&[from, to]),

@@ -16,10 +16,11 @@ pub use comparison::{comparison_files, comparison_text};
 
 use super::ReportModel;
 use super::figure::Picture;
+use super::model::Topic;
 use document::Document;
 
 /// `report.html` and `report.md`. The second links to the pictures under `plots/`.
-pub fn files(model: &ReportModel, pictures: &[Picture]) -> Result<Vec<(String, Vec<u8>)>> {
+pub fn files(model: &ReportModel, pictures: &[(Topic, Picture)]) -> Result<Vec<(String, Vec<u8>)>> {
     both_forms("report", &run::document(model, pictures))
 }
 

@@ -7,27 +7,22 @@ use super::grid::Grid;
 use super::{machine, method, sensors};
 use crate::record::{CheckResult, Origin, Record, Severity, Verdict};
 use crate::render::figure::Picture;
-use crate::render::table::Table;
+use crate::render::model::Topic;
 use crate::render::{ReportModel, checklist};
 use crate::units::counted;
 
-const MACHINE: &str = "Machine";
-const TELEMETRY: &str = "Telemetry";
-const OTHER: &str = "Further results";
-/// Each section takes the pictures and tables whose file names start with one of its words.
-const RESULT_SECTIONS: [(&str, &[&str]); 6] = [
-    (MACHINE, &["topology"]),
-    ("Copies", &["p2p", "asymmetry", "host-copy", "contention"]),
-    ("Collectives", &["pairs", "tiers", "sweep"]),
-    ("Compute and memory", &["gemm", "memory", "roofline", "rated"]),
-    (TELEMETRY, &["telemetry", "soak"]),
-    (OTHER, &[""]),
+const RESULT_SECTIONS: [(Topic, &str); 5] = [
+    (Topic::Machine, "Machine"),
+    (Topic::Copies, "Copies"),
+    (Topic::Collectives, "Collectives"),
+    (Topic::Compute, "Compute and memory"),
+    (Topic::Telemetry, "Telemetry"),
 ];
 /// Larger matrices have no room for numbers, and appear as pictures.
 const MAX_RANKS_IN_A_GRID: usize = 32;
 const SIGNATURES: &[&str] = &["Tested by", "Date and signature", "Accepted by", "Date and signature"];
 
-pub fn document<'a>(model: &ReportModel, pictures: &'a [Picture]) -> Document<'a> {
+pub fn document<'a>(model: &ReportModel, pictures: &'a [(Topic, Picture)]) -> Document<'a> {
     let record = model.record;
     let mut sections = vec![findings(record), acceptance(record)];
     sections.extend(results(model, pictures));
@@ -97,31 +92,25 @@ fn acceptance<'a>(record: &Record) -> Section<'a> {
     section
 }
 
-fn section_of(name: &str) -> &'static str {
-    let found = RESULT_SECTIONS.iter().find(|(_, starts)| starts.iter().any(|start| name.starts_with(start)));
-    found.map_or(OTHER, |(title, _)| title)
-}
-
-fn results<'a>(model: &ReportModel, pictures: &'a [Picture]) -> Vec<Section<'a>> {
+fn results<'a>(model: &ReportModel, pictures: &'a [(Topic, Picture)]) -> Vec<Section<'a>> {
     let ReportModel { record, graph, matrices, tables, .. } = model;
     let matrices = if record.devices.len() <= MAX_RANKS_IN_A_GRID { &matrices[..] } else { &[] };
-    let block = |picture: &'a Picture| match matrices.iter().find(|matrix| matrix.suite.to_string() == picture.name) {
+    let block = |picture: &'a Picture| match matrices.iter().find(|matrix| Some(matrix.suite) == picture.matrix) {
         Some(matrix) => Block::Matrix(picture, Grid::of(record, graph, matrix)),
         None => Block::Picture(picture),
     };
-    let is_shown = |table: &&Table| table.name != "checklist";
-    let section = |(title, _): (&str, _)| {
-        let mut section = match title {
-            MACHINE => machine::section(title, record),
-            TELEMETRY => sensors::section(title, record),
+    let section = |(topic, title)| {
+        let mut section = match topic {
+            Topic::Machine => machine::section(title, record),
+            Topic::Telemetry => sensors::section(title, record),
             _ => Section::new(title),
         };
-        section.blocks.extend(pictures.iter().filter(|picture| section_of(&picture.name) == title).map(block));
-        tables
-            .iter()
-            .filter(is_shown)
-            .filter(|table| section_of(&table.name) == title)
-            .for_each(|table| section.table(table));
+        for (_, picture) in pictures.iter().filter(|(about, _)| *about == topic) {
+            section.blocks.push(block(picture));
+        }
+        for (_, table) in tables.iter().filter(|(about, _)| *about == topic) {
+            section.table(table);
+        }
         section
     };
     RESULT_SECTIONS.map(section).into()
