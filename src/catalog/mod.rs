@@ -29,7 +29,7 @@ pub struct Catalog(pub Vec<Rating>);
 
 /// What is known of a device.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Clues<'a> {
+pub struct DeviceTraits<'a> {
     pub model: Option<&'a str>,
     pub architecture: Option<&'a str>,
     pub multiprocessors: Option<u32>,
@@ -65,15 +65,15 @@ impl Catalog {
         })
     }
 
-    pub fn identify(&self, clues: Clues) -> Option<&Rating> {
+    pub fn identify(&self, traits: DeviceTraits) -> Option<&Rating> {
         let fits = |rating: &&Rating| {
             rating.signature.as_ref().is_some_and(|signature| {
-                clues.architecture.and_then(|name| name.split(':').next()) == Some(&signature.architecture)
-                    && clues.multiprocessors.is_some_and(|count| signature.multiprocessors.contains(&count))
-                    && clues.memory.is_some_and(|memory| memory.as_f64() >= signature.least_memory_gb * GIGA)
+                traits.architecture.and_then(|name| name.split(':').next()) == Some(&signature.architecture)
+                    && traits.multiprocessors.is_some_and(|count| signature.multiprocessors.contains(&count))
+                    && traits.memory.is_some_and(|memory| memory.as_f64() >= signature.least_memory_gb * GIGA)
             })
         };
-        let named = clues.model.and_then(|model| self.named(model));
+        let named = traits.model.and_then(|model| self.named(model));
         match named {
             Some(rating) if rating.signature.is_none() || fits(&rating) => named,
             _ => self.entries().find(fits).or(named),
@@ -122,8 +122,8 @@ mod tests {
     fn cards_that_share_a_pci_id_are_told_by_their_compute_units() {
         let name = |model, multiprocessors, gib: u64| {
             let (multiprocessors, memory) = (Some(multiprocessors), Some(Bytes(gib << 30)));
-            let clues = Clues { model: Some(model), architecture: Some("gfx1201"), multiprocessors, memory };
-            Catalog::default().identify(clues).map(|rating| rating.name.clone())
+            let traits = DeviceTraits { model: Some(model), architecture: Some("gfx1201"), multiprocessors, memory };
+            Catalog::default().identify(traits).map(|rating| rating.name.clone())
         };
         assert_eq!(name("AMD Radeon AI PRO R9700", 24, 32).unwrap(), "R9600D");
         assert_eq!(name("AMD Radeon Graphics", 32, 32).unwrap(), "R9700");

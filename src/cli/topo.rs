@@ -33,7 +33,7 @@ pub struct Args {
 impl Args {
     pub fn execute(self) -> Result<u8> {
         let reading = source::read(self.source.as_deref())?;
-        let (machine, findings) = (&reading.machine, platform::examine(&reading, None)?.findings);
+        let (machine, findings) = (&reading.machine, platform::run_checks(&reading, None)?.findings);
         for path in &self.out {
             text::save(path, file(path, machine, &findings)?)?;
         }

@@ -91,18 +91,18 @@ pub fn findings(context: &Context, blamed: &Blamed) -> Vec<Finding> {
 
 fn slow_collective(context: &Context, blamed: &Blamed) -> Option<Finding> {
     let slow = [Suite::Tiers, Suite::Sweep].into_iter().flat_map(|suite| slow_groups(context, suite));
-    let share = |(group, due, _): &(&Measurement, f64, &str)| group.value.unwrap_or(0.0) / due;
+    let share = |(group, reference, _): &(&Measurement, f64, &str)| group.value.unwrap_or(0.0) / reference;
     let slow = slow.filter(|(group, ..)| !blamed.touches(&group.ranks)).sorted_by(|a, b| share(a).total_cmp(&share(b)));
     let slow = slow.unique_by(|(group, ..)| &group.ranks).collect_vec();
     let reading = |slow: &(&Measurement, f64, &str)| {
-        let (group, due, basis) = slow;
+        let (group, reference, basis) = slow;
         let op = group.collective.map(|spec| spec.op.to_string()).unwrap_or_default();
         let name = group.label.clone().unwrap_or_else(|| format!("ranks {}", rank_list(&group.ranks)));
         let value = figure(group.value.unwrap_or(0.0));
         format!(
             "`{op}` on {name} reaches {value} GB/s at {}, against {} {basis} ({:.2}×).",
             group.bytes,
-            figure(*due),
+            figure(*reference),
             share(slow)
         )
     };

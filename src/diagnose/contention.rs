@@ -13,7 +13,7 @@ use crate::topology::{Direction, LinkId, LinkName, Medium};
 use crate::units::{Rank, figure};
 use crate::work::Flow;
 
-/// Total over what is due. Healthy machines go down to 0.77, and ACS redirect gives 0.5 or less.
+/// Total over what is expected. Healthy machines go down to 0.77, and ACS redirect gives 0.5 or less.
 const WARNING_SHARE: f64 = 0.7;
 const FAILING_SHARE: f64 = 0.6;
 /// Where no isolated copy crossed a link, this much of its rating stands in.
@@ -26,27 +26,27 @@ struct Shortfall<'a> {
     probe: &'a Measurement,
     flows: Vec<Flow>,
     total: f64,
-    due: f64,
+    expected: f64,
 }
 
 impl Shortfall<'_> {
     fn share(&self) -> f64 {
-        self.total / self.due
+        self.total / self.expected
     }
 
     fn reading(&self) -> String {
         let name = self.probe.label.clone().unwrap_or_else(|| self.probe.ranks.iter().join(" ↔ "));
-        format!("{name}: {} GB/s of {}.", figure(self.total), figure(self.due))
+        format!("{name}: {} GB/s of {}.", figure(self.total), figure(self.expected))
     }
 }
 
 /// What isolated copies have shown each pair and each link to carry.
-struct Isolated {
+struct IsolatedRates {
     pairs: HashMap<[Rank; 2], f64>,
     links: HashMap<LinkId, f64>,
 }
 
-impl Isolated {
+impl IsolatedRates {
     fn of(context: &Context) -> Self {
         let pairs: HashMap<_, _> =
             context.record.suite(Suite::P2p).filter_map(|cell| Some((cell.pair()?, cell.value?))).collect();
@@ -57,7 +57,7 @@ impl Isolated {
     }
 
     /// All flows carry the same bytes, so the slowest one sets the total.
-    fn due(&self, context: &Context, flows: &[Flow]) -> Option<f64> {
+    fn expected(&self, context: &Context, flows: &[Flow]) -> Option<f64> {
         let graph = &context.graph;
         let loads = expected::loads(graph, flows);
         let rated = |link| expected::capacity(graph, link).map(|rate| rate * UNMEASURED_SHARE);
@@ -82,7 +82,7 @@ fn shortfalls<'a>(context: &Context<'a>, suite: Suite) -> Vec<Shortfall<'a>> {
     if context.record.on_cpus() || probes.clone().next().is_none() {
         return Vec::new();
     }
-    let isolated = Isolated::of(context);
+    let isolated = IsolatedRates::of(context);
     let fastest = isolated.pairs.values().copied().fold(0.0, f64::max);
     // Slower tiers, such as between sockets, are often not full duplex.
     let is_full_duplex =
@@ -97,10 +97,15 @@ fn shortfalls<'a>(context: &Context<'a>, suite: Suite) -> Vec<Shortfall<'a>> {
         } else {
             flows.iter().all(is_full_duplex)
         };
-        let due = isolated.due(context, &flows).filter(|_| is_judged)?;
+        let expected = isolated.expected(context, &flows).filter(|_| is_judged)?;
         let margin = 3.0 * probe.error_of_median().unwrap_or(0.0);
         let total = probe.value?;
-        (probe.best()? * (1.0 + margin) < WARNING_SHARE * due).then_some(Shortfall { probe, flows, total, due })
+        (probe.best()? * (1.0 + margin) < WARNING_SHARE * expected).then_some(Shortfall {
+            probe,
+            flows,
+            total,
+            expected,
+        })
     });
     shortfalls.collect()
 }
@@ -160,9 +165,9 @@ fn common_switch(context: &Context, flows: &[Flow]) -> Option<(LinkId, bool)> {
 fn finding(context: &Context, place: Option<(LinkId, bool)>, shortfalls: &[Shortfall]) -> Option<Finding> {
     let worst = worst(shortfalls)?;
     let figures = format!(
-        "{} GB/s in total, against {} due from the isolated copies ({:.2}×)",
+        "{} GB/s in total, against {} expected from the isolated copies ({:.2}×)",
         figure(worst.total),
-        figure(worst.due),
+        figure(worst.expected),
         worst.share()
     );
     let switch = place.map(|(uplink, _)| context.graph.below(uplink).kind.to_string()).unwrap_or_default();

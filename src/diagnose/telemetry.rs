@@ -24,18 +24,18 @@ const COOL: &str = "Check the fans, the air baffles and the inlet temperature, a
 /// `earlier` holds what the platform checks found, which is not said again.
 pub fn findings(telemetry: &Telemetry, machine: &Machine, devices: &[DeviceId], earlier: &[Finding]) -> Vec<Finding> {
     let several_hosts = machine.hosts.len() > 1;
-    let subject = |trace| Subject { trace, part: part_of(machine, trace), telemetry, several_hosts };
-    let subjects = telemetry.parts.iter().map(subject).collect_vec();
+    let monitored = |trace| MonitoredPart { trace, part: part_of(machine, trace), telemetry, several_hosts };
+    let all_monitored = telemetry.parts.iter().map(monitored).collect_vec();
     let mut findings = Vec::new();
-    for subject in &subjects {
-        if !subjects.iter().any(|above| above.took_with_it(subject)) {
-            findings.extend(subject.lost());
+    for monitored in &all_monitored {
+        if !all_monitored.iter().any(|above| above.took_with_it(monitored)) {
+            findings.extend(monitored.lost());
         }
-        findings.extend(subject.retrained(earlier));
-        findings.extend(subject.errors());
-        findings.extend(subject.throttled(&subjects));
+        findings.extend(monitored.retrained(earlier));
+        findings.extend(monitored.errors());
+        findings.extend(monitored.throttled(&all_monitored));
     }
-    findings.extend(power_capped(&subjects));
+    findings.extend(power_capped(&all_monitored));
     findings.iter_mut().for_each(|finding| finding.ranks = machine.ranks_under(&finding.links, devices));
     findings
 }
@@ -45,14 +45,14 @@ fn part_of<'a>(machine: &'a Machine, trace: &Trace) -> Option<&'a Part> {
     host.parts().into_iter().find(|part| part.bus_id == trace.bus_id)
 }
 
-struct Subject<'a> {
+struct MonitoredPart<'a> {
     trace: &'a Trace,
     part: Option<&'a Part>,
     telemetry: &'a Telemetry,
     several_hosts: bool,
 }
 
-impl Subject<'_> {
+impl MonitoredPart<'_> {
     fn kind(&self) -> PartKind {
         self.part.map_or(PartKind::Gpu, |part| part.kind)
     }
@@ -174,7 +174,7 @@ impl Subject<'_> {
             let heat = episodes.first.get(Sensor::Temperature).map(|degrees| format!(" ({degrees} °C)"));
             Some(format!("{cause}{}. {}", heat.unwrap_or_default(), self.when(episodes)))
         });
-        let model = |subject: &Self| subject.part.and_then(|part| part.model.clone());
+        let model = |monitored: &Self| monitored.part.and_then(|part| part.model.clone());
         let siblings = all.iter().filter(|other| model(other) == model(self) && other.link() != self.link());
         let clocks = self.busy_clock().zip(median(siblings.filter_map(Self::busy_clock)));
         let behind = clocks.filter(|(own, usual)| *own < SLOW_CLOCK_SHARE * usual);
@@ -187,13 +187,13 @@ impl Subject<'_> {
 }
 
 /// What a sound card does under a heavy load, so it blames nobody.
-fn power_capped(subjects: &[Subject<'_>]) -> Option<Finding> {
-    let line = |subject: &Subject<'_>| {
-        let episodes = subject.episodes(Condition::AtPowerCap)?;
+fn power_capped(all_monitored: &[MonitoredPart<'_>]) -> Option<Finding> {
+    let line = |monitored: &MonitoredPart<'_>| {
+        let episodes = monitored.episodes(Condition::AtPowerCap)?;
         let cap = episodes.first.get(Sensor::PowerCap).map(|watts| format!(" of {watts} W")).unwrap_or_default();
-        Some(format!("{}: {} s at its cap{cap}", subject.name(), figure(episodes.seconds)))
+        Some(format!("{}: {} s at its cap{cap}", monitored.name(), figure(episodes.seconds)))
     };
-    let evidence = subjects.iter().filter_map(line).collect_vec();
+    let evidence = all_monitored.iter().filter_map(line).collect_vec();
     let summary = format!("The power cap limited {} of the GPUs", evidence.len());
     (!evidence.is_empty()).then(|| Finding {
         evidence,

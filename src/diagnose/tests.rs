@@ -87,7 +87,9 @@ fn a_slow_uplink_is_one_finding_with_every_pair() {
     let finding = only_alarm(&record, Kind::Asymmetry);
     assert_eq!((finding.severity, &finding.links[..]), (Severity::Fail, &[link(SWITCH_1, Direction::Up)][..]));
     assert_eq!(finding.pairs, (4..8).cartesian_product((0..4).chain(8..16)).map(|(a, b)| [a, b]).collect_vec());
-    assert!(finding.summary.contains("leaves switch 0000:41:00.0") && finding.summary.contains("uplink, upward"));
+    assert!(
+        finding.summary.contains("leaves switch 0000:41:00.0") && finding.summary.contains("uplink, towards the CPU")
+    );
 }
 
 #[test]
@@ -178,11 +180,11 @@ fn without_a_topology_even_tiers_pass_and_odd_ones_out_do_not() {
     assert_eq!(only_alarm(&with_slow_exit, Kind::Asymmetry).links, [LinkName::other("ranks 4-7", Direction::Up)]);
 }
 
-type Essence = (Vec<LinkName>, Vec<[Rank; 2]>, Kind, Severity);
+type AlarmKey = (Vec<LinkName>, Vec<[Rank; 2]>, Kind, Severity);
 
 /// Each alarm's suspects, pairs, kind and severity, with the pairs passed through `map`.
-fn essence(record: &Record, map: impl Fn([Rank; 2]) -> [Rank; 2]) -> Vec<Essence> {
-    let essence = |finding: &Finding| {
+fn alarm_keys(record: &Record, map: impl Fn([Rank; 2]) -> [Rank; 2]) -> Vec<AlarmKey> {
+    let key = |finding: &Finding| {
         (
             finding.links.clone(),
             finding.pairs.iter().map(|pair| map(*pair)).sorted().collect(),
@@ -190,7 +192,7 @@ fn essence(record: &Record, map: impl Fn([Rank; 2]) -> [Rank; 2]) -> Vec<Essence
             finding.severity,
         )
     };
-    alarms(record).into_iter().map(essence).sorted().collect()
+    alarms(record).into_iter().map(key).sorted().collect()
 }
 
 fn with_two_random_faults(rng: &mut fastrand::Rng) -> Record {
@@ -212,8 +214,8 @@ fn relabelling_the_devices_changes_no_finding() {
         relabelled.devices.sort_by_key(|device| device.rank);
         relabelled.measurements.iter_mut().flat_map(|cell| &mut cell.ranks).for_each(|rank| *rank = label[*rank]);
         rng.shuffle(&mut relabelled.measurements);
-        let before = essence(&record, |pair| pair.map(|rank| label[rank]));
-        assert_eq!((before.len(), &before), (2, &essence(&diagnosed(relabelled), |pair| pair)));
+        let before = alarm_keys(&record, |pair| pair.map(|rank| label[rank]));
+        assert_eq!((before.len(), &before), (2, &alarm_keys(&diagnosed(relabelled), |pair| pair)));
     }
 }
 
@@ -224,7 +226,7 @@ fn transposing_the_matrix_reverses_each_direction() {
         let record = with_two_random_faults(&mut rng);
         let mut transposed = record.clone();
         transposed.measurements.iter_mut().for_each(|cell| cell.ranks.reverse());
-        let mut reversed = essence(&record, |[from, to]| [to, from]);
+        let mut reversed = alarm_keys(&record, |[from, to]| [to, from]);
         for link in reversed.iter_mut().flat_map(|(links, ..)| links) {
             link.direction = match link.direction {
                 Direction::Up => Direction::Down,
@@ -232,7 +234,7 @@ fn transposing_the_matrix_reverses_each_direction() {
                 Direction::Both => Direction::Both,
             };
         }
-        assert_eq!((reversed.len(), &reversed), (2, &essence(&diagnosed(transposed), |pair| pair)));
+        assert_eq!((reversed.len(), &reversed), (2, &alarm_keys(&diagnosed(transposed), |pair| pair)));
     }
 }
 

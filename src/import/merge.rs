@@ -17,9 +17,9 @@ pub fn merge(logs: Vec<Log>, command: String) -> Record {
     let tools = logs.iter().map(|log| log.tool.clone()).unique().collect();
     let mut record = Record::new(Origin::Imported, MeasuredBy::Tools(tools), command, Vec::new());
     let first_host = logs.iter().flat_map(|log| &log.gpus).find_map(|gpu| gpu.host.clone());
-    let mut roster = Roster { host: first_host.unwrap_or(UNNAMED_HOST.to_owned()), ..Roster::default() };
+    let mut known_gpus = KnownGpus { host: first_host.unwrap_or(UNNAMED_HOST.to_owned()), ..KnownGpus::default() };
     for mut log in logs {
-        let ranks = roster.admit(&log);
+        let ranks = known_gpus.add(&log);
         let members = log.measurements.iter_mut().map(|measurement| &mut measurement.ranks);
         for members in members.chain(log.incidents.iter_mut().map(|incident| &mut incident.group)) {
             members.iter_mut().for_each(|rank| *rank = ranks[*rank]);
@@ -35,12 +35,12 @@ pub fn merge(logs: Vec<Log>, command: String) -> Record {
         record.notes.extend(log.notes);
         record.incidents.extend(log.incidents);
     }
-    if roster.matched_by_order {
+    if known_gpus.matched_by_order {
         record
             .notes
             .push("Some logs give no bus ids, so they are taken to list the GPUs in the same order.".to_owned());
     }
-    record.devices = roster.devices();
+    record.devices = known_gpus.devices();
     promote_only_matrix(&mut record.measurements);
     if fold_repeats(&mut record.measurements) {
         record.notes.push("Where the logs hold a measurement more than once, its value is their median.".to_owned());
@@ -58,17 +58,17 @@ pub fn merge(logs: Vec<Log>, command: String) -> Record {
 
 /// The GPUs of the logs so far, each with the tool that first named it.
 #[derive(Default)]
-struct Roster {
+struct KnownGpus {
     host: String,
     gpus: Vec<(Tool, Gpu)>,
     matched_by_order: bool,
 }
 
-impl Roster {
+impl KnownGpus {
     /// The rank in the record of each of the log's GPUs.
-    fn admit(&mut self, log: &Log) -> Vec<Rank> {
+    fn add(&mut self, log: &Log) -> Vec<Rank> {
         let mut free = vec![true; self.gpus.len()];
-        let mut admit = |(position, gpu): (usize, &Gpu)| {
+        let mut add = |(position, gpu): (usize, &Gpu)| {
             let Some(rank) = self.find(&log.tool, position, gpu, &free) else {
                 self.gpus.push((log.tool.clone(), gpu.clone()));
                 return self.gpus.len() - 1;
@@ -83,7 +83,7 @@ impl Roster {
             known.serial = known.serial.take().or(gpu.serial.clone());
             rank
         };
-        log.gpus.iter().enumerate().map(&mut admit).collect()
+        log.gpus.iter().enumerate().map(&mut add).collect()
     }
 
     /// By bus id where both have one; otherwise by the tool's own number, or between tools by position.

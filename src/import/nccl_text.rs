@@ -25,7 +25,7 @@ struct Columns {
     deviation: bool,
 }
 
-struct Reading {
+struct Parser {
     log: Log,
     run: Run,
     columns: Option<Columns>,
@@ -43,14 +43,14 @@ pub fn read(text: &str) -> Result<Vec<Log>> {
     let tool =
         if text.contains("rccl-tests") || text.contains("RCCL version") { Tool::RcclTests } else { Tool::NcclTests };
     let mut logs = Vec::new();
-    let mut reading = Reading::new(tool.clone());
+    let mut parser = Parser::new(tool.clone());
     for (index, line) in text.lines().enumerate() {
-        if reading.is_followed_by(line) {
-            logs.push(std::mem::replace(&mut reading, Reading::new(tool.clone())).finish(text));
+        if parser.is_followed_by(line) {
+            logs.push(std::mem::replace(&mut parser, Parser::new(tool.clone())).finish(text));
         }
-        reading.line(index + 1, line.trim().trim_start_matches('#').trim_start());
+        parser.line(index + 1, line.trim().trim_start_matches('#').trim_start());
     }
-    logs.extend(reading.started.then(|| reading.finish(text)));
+    logs.extend(parser.started.then(|| parser.finish(text)));
     Ok(logs)
 }
 
@@ -59,7 +59,7 @@ fn program(line: &str) -> Option<String> {
     (!line.contains("concluded")).then(|| found[1].to_owned())
 }
 
-impl Reading {
+impl Parser {
     fn new(tool: Tool) -> Self {
         let (log, run) = (Log::new(tool), Run::default());
         Self { log, run, columns: None, started: false, only_in_place: false, ended: false }

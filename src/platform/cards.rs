@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Outcome;
-use super::survey::{Survey, links, name, names};
+use super::host_view::{HostView, links, name, names};
 use crate::record::{Finding, Kind, Severity};
 use crate::stats::usual;
 use crate::topology::Part;
@@ -15,24 +15,24 @@ const DEFAULT_BAR: Bytes = Bytes::mib(256);
 const FIND_THE_CARD: &str = "Check the card's seating and power cables, then look for its address in `sudo dmesg`. \
                              If BARs could not be assigned, enable Above 4G Decoding in the BIOS.";
 
-pub fn count(survey: &Survey<'_>) -> Outcome {
-    let found = survey.gpus.len();
+pub fn count(view: &HostView<'_>) -> Outcome {
+    let found = view.gpus.len();
     let missing = |severity, summary: String, evidence| Finding {
         evidence,
         advice: FIND_THE_CARD.to_owned(),
         ..Finding::new(Kind::CardCount, severity, summary)
     };
-    let switches = survey.gpus.iter().filter_map(|gpu| gpu.switches.last()).unique_by(|part| part.bus_id).collect_vec();
+    let switches = view.gpus.iter().filter_map(|gpu| gpu.switches.last()).unique_by(|part| part.bus_id).collect_vec();
     let mut census = switches.iter().map(|part| format!("{} has {}", name(part), part.gpus().len())).collect_vec();
     census.push(format!(
         "Found: {}",
-        if found == 0 { "none".into() } else { survey.cards().map(|gpu| gpu.bus_id).join(", ") }
+        if found == 0 { "none".into() } else { view.cards().map(|gpu| gpu.bus_id).join(", ") }
     ));
 
     let mut findings = Vec::new();
     let common = usual(switches.iter().map(|switch| switch.gpus().len())).unwrap_or(0);
     let short = switches.iter().filter(|switch| switch.gpus().len() < common).collect_vec();
-    match survey.expected_gpus {
+    match view.expected_gpus {
         Some(expected) if expected == found => {}
         Some(expected) => findings.push(missing(Severity::Fail, format!("Found {found} GPUs, not {expected}"), census)),
         None if found == 0 => findings.push(missing(Severity::Warn, "Found no GPU".to_owned(), census)),
@@ -44,18 +44,18 @@ pub fn count(survey: &Survey<'_>) -> Outcome {
         }
         None => {}
     }
-    findings.extend(bridges_without_gpu(survey).into_iter().map(|bridge| {
+    findings.extend(bridges_without_gpu(view).into_iter().map(|bridge| {
         let evidence = vec![format!("{bridge} is a card's own bridge, and no GPU is below it.")];
         missing(Severity::Fail, format!("The card at {bridge} has lost its GPU"), evidence)
     }));
-    findings.extend(without_driver(survey));
+    findings.extend(without_driver(view));
     Some(findings)
 }
 
 /// A Radeon whose GPU has dropped off the bus can leave its bridges behind.
-fn bridges_without_gpu(survey: &Survey<'_>) -> Vec<crate::topology::BusId> {
-    let functions = &survey.inventory.functions;
-    let in_use = survey.cards().filter_map(|gpu| survey.hop(gpu)).map(|hop| hop.entry.bus_id).collect_vec();
+fn bridges_without_gpu(view: &HostView<'_>) -> Vec<crate::topology::BusId> {
+    let functions = &view.inventory.functions;
+    let in_use = view.cards().filter_map(|gpu| view.hop(gpu)).map(|hop| hop.entry.bus_id).collect_vec();
     let upstream = functions.values().filter(|function| {
         let by_id = function.device.is_some_and(|device| [0x1478, 0x14a0].contains(&device));
         function.vendor == Some(ids::AMD_GRAPHICS) && (by_id || function.port_type == Some(PortType::Upstream))
@@ -63,9 +63,9 @@ fn bridges_without_gpu(survey: &Survey<'_>) -> Vec<crate::topology::BusId> {
     upstream.map(|function| function.bus_id).filter(|bus_id| !in_use.contains(bus_id)).collect()
 }
 
-fn without_driver(survey: &Survey<'_>) -> Option<Finding> {
-    let listed = &survey.inventory.kfd;
-    let absent = survey.cards().filter(|gpu| survey.is_amd(gpu) && !listed.contains_key(&gpu.bus_id)).collect_vec();
+fn without_driver(view: &HostView<'_>) -> Option<Finding> {
+    let listed = &view.inventory.kfd;
+    let absent = view.cards().filter(|gpu| view.is_amd(gpu) && !listed.contains_key(&gpu.bus_id)).collect_vec();
     (!listed.is_empty() && !absent.is_empty()).then(|| Finding {
         links: links(&absent),
         evidence: absent.iter().map(|gpu| format!("{} is on the bus, but no readable KFD node.", name(gpu))).collect(),
@@ -77,22 +77,22 @@ fn without_driver(survey: &Survey<'_>) -> Option<Finding> {
 }
 
 /// amdgpu lets peers reach a card only if all of its memory is behind its BAR. NVIDIA's driver maps a window instead.
-pub fn bar(survey: &Survey<'_>) -> Outcome {
-    let size = |gpu: &Part| survey.card(gpu).and_then(|card| card.visible_memory.or(card.largest_bar));
-    survey.cards().find_map(size)?;
+pub fn bar(view: &HostView<'_>) -> Outcome {
+    let size = |gpu: &Part| view.card(gpu).and_then(|card| card.visible_memory.or(card.largest_bar));
+    view.cards().find_map(size)?;
     let shortfall = |gpu| {
-        let (card, visible) = (survey.card(gpu)?, size(gpu)?);
-        let of_siblings = survey.siblings(gpu).filter_map(size).max().filter(|larger| *larger > visible);
+        let (card, visible) = (view.card(gpu)?, size(gpu)?);
+        let of_siblings = view.siblings(gpu).filter_map(size).max().filter(|larger| *larger > visible);
         let against = match (card.memory, of_siblings) {
             (Some(memory), _) => (visible < memory).then(|| format!("for {memory} of memory"))?,
             (None, Some(larger)) => format!("where its siblings have {larger}"),
-            (None, None) => (survey.is_amd(gpu) && visible <= DEFAULT_BAR).then(|| "as before resizing".to_owned())?,
+            (None, None) => (view.is_amd(gpu) && visible <= DEFAULT_BAR).then(|| "as before resizing".to_owned())?,
         };
         let possible = card.largest_possible_bar.map(|size| format!("; it supports {size}")).unwrap_or_default();
         Some((gpu, format!("{} has a BAR of {visible} {against}{possible}", name(gpu))))
     };
-    let (small, evidence): (Vec<&Part>, _) = survey.cards().filter_map(shortfall).unzip();
-    let blocks_peers = survey.gpus.len() > 1 && small.iter().any(|gpu| survey.is_amd(gpu));
+    let (small, evidence): (Vec<&Part>, _) = view.cards().filter_map(shortfall).unzip();
+    let blocks_peers = view.gpus.len() > 1 && small.iter().any(|gpu| view.is_amd(gpu));
     let finding = (!small.is_empty()).then(|| Finding {
         links: links(&small),
         evidence,
@@ -108,8 +108,8 @@ pub fn bar(survey: &Survey<'_>) -> Outcome {
     Some(finding.into_iter().collect())
 }
 
-pub fn firmware(survey: &Survey<'_>) -> Outcome {
-    let versions = survey.cards().filter_map(|gpu| Some((gpu, survey.card(gpu)?.firmware.as_deref()?))).collect_vec();
+pub fn firmware(view: &HostView<'_>) -> Outcome {
+    let versions = view.cards().filter_map(|gpu| Some((gpu, view.card(gpu)?.firmware.as_deref()?))).collect_vec();
     versions.first()?;
     let models = versions.into_iter().into_group_map_by(|(gpu, _)| &gpu.model);
     let mixed = models.into_iter().sorted_by_key(|(model, _)| *model).filter_map(|(_, cards)| {

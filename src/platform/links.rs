@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Outcome;
-use super::survey::{Survey, links, name, names};
+use super::host_view::{HostView, links, name, names};
 use crate::record::telemetry::{BUSY_PERCENT, power_shows_load};
 use crate::record::{Finding, Kind, Severity};
 use crate::stats::usual;
@@ -26,16 +26,16 @@ enum State {
     Degraded(Severity, &'static str),
 }
 
-pub fn training(survey: &Survey<'_>) -> Outcome {
-    let parts = survey.parts();
-    let is_read = |part: &&Part| survey.hop(part).map_or(part.trained, |hop| hop.current()) != PcieLink::default();
+pub fn training(view: &HostView<'_>) -> Outcome {
+    let parts = view.parts();
+    let is_read = |part: &&Part| view.hop(part).map_or(part.trained, |hop| hop.current()) != PcieLink::default();
     parts.iter().find(|part| is_read(part) && !part.link.is_unknown())?;
     let (mut findings, mut undecided) = (Vec::new(), Vec::new());
     for part in parts {
-        match state(survey, part) {
+        match state(view, part) {
             State::Sound => {}
             State::Undecided(reason) => undecided.push((reason, part)),
-            State::Degraded(severity, reason) => findings.push(degraded(survey, part, severity, reason)),
+            State::Degraded(severity, reason) => findings.push(degraded(view, part, severity, reason)),
         }
     }
     for (reason, parts) in undecided.into_iter().into_group_map().into_iter().sorted_by_key(|(reason, _)| *reason) {
@@ -49,11 +49,11 @@ pub fn training(survey: &Survey<'_>) -> Outcome {
     Some(findings)
 }
 
-fn state(survey: &Survey<'_>, part: &Part) -> State {
+fn state(view: &HostView<'_>, part: &Part) -> State {
     let now = part.current_link();
     let (slow, narrow) = (now.is_slower_than(part.link), now.is_narrower_than(part.link));
     let severity = if narrow { Severity::Fail } else { Severity::Warn };
-    let card = survey.card(part);
+    let card = view.card(part);
     let levels = card.map_or(&[][..], |card| &card.link_levels);
     let top_level = levels.last().copied().unwrap_or_default();
     let wider_at_this_speed =
@@ -65,7 +65,7 @@ fn state(survey: &Survey<'_>, part: &Part) -> State {
         State::Sound
     } else if part.kind == PartKind::Switch {
         State::Degraded(severity, "A switch does not rest its uplink to save power.")
-    } else if says_busy && (draws_power || !survey.inventory.busy_sensor_sticks(part.bus_id)) {
+    } else if says_busy && (draws_power || !view.inventory.busy_sensor_sticks(part.bus_id)) {
         State::Degraded(severity, "The card is busy, so this is not power saving.")
     } else if top_level.is_below(part.link) {
         let severity = if top_level.is_narrower_than(part.link) { Severity::Fail } else { Severity::Warn };
@@ -82,7 +82,7 @@ fn state(survey: &Survey<'_>, part: &Part) -> State {
         State::Degraded(severity, "The link is at full speed, so this is not power saving.")
     } else if !levels.is_empty() {
         State::Degraded(severity, "This is none of the driver's power-saving levels in pp_dpm_pcie.")
-    } else if !survey.is_amd(part) || survey.siblings(part).any(wider_at_this_speed) {
+    } else if !view.is_amd(part) || view.siblings(part).any(wider_at_this_speed) {
         State::Degraded(severity, "Cards of this kind keep more lanes at this speed.")
     } else {
         State::Undecided("is narrow, but a Radeon may narrow its link at idle")
@@ -93,7 +93,7 @@ fn reading(part: &Part) -> String {
     format!("{}: {}, where both ends can do {}", name(part), part.current_link(), part.link)
 }
 
-fn degraded(survey: &Survey<'_>, part: &Part, severity: Severity, reason: &str) -> Finding {
+fn degraded(view: &HostView<'_>, part: &Part, severity: Severity, reason: &str) -> Finding {
     let summary = format!("The link above {} runs at {} instead of {}", name(part), part.current_link(), part.link);
     let mut evidence = vec![reading(part), reason.to_owned()];
     let mut advice = RESEAT.to_owned();
@@ -102,7 +102,7 @@ fn degraded(survey: &Survey<'_>, part: &Part, severity: Severity, reason: &str) 
         advice = "Power off and reseat the switch's uplink cables or riser.".to_owned();
     }
     advice += " Check the slot's speed and bifurcation in the BIOS.";
-    if let Some(hop) = survey.hop(part) {
+    if let Some(hop) = view.hop(part) {
         evidence.push(format!("Its ends are {}.", hop.ends().map(|end| end.bus_id).join(" and ")));
         advice += &format!(" Then check with `sudo lspci -vv -s {} | grep Lnk`.", hop.entry.bus_id);
     }
@@ -110,10 +110,10 @@ fn degraded(survey: &Survey<'_>, part: &Part, severity: Severity, reason: &str) 
 }
 
 /// Links that cannot do what their siblings can, and slots that cannot do what their cards can.
-pub fn slots(survey: &Survey<'_>) -> Outcome {
-    let parts = survey.parts().into_iter().filter(|part| !part.link.is_unknown()).collect_vec();
+pub fn slots(view: &HostView<'_>) -> Outcome {
+    let parts = view.parts().into_iter().filter(|part| !part.link.is_unknown()).collect_vec();
     parts.first()?;
-    let outermost = survey.gpus.iter().filter_map(|gpu| gpu.switches.first()).map(|part| part.bus_id).collect_vec();
+    let outermost = view.gpus.iter().filter_map(|gpu| gpu.switches.first()).map(|part| part.bus_id).collect_vec();
     let comparable = parts.iter().filter(|part| part.kind == PartKind::Gpu || outermost.contains(&part.bus_id));
     let kinds =
         comparable.copied().into_group_map_by(|part| (part.kind == PartKind::Gpu, &part.model, part.gpus().len()));
@@ -135,8 +135,8 @@ pub fn slots(survey: &Survey<'_>) -> Outcome {
             )
         }));
     }
-    let own = |part: &Part| survey.hop(part).map(|hop| hop.entry.capable).filter(|own| part.link.is_below(*own));
-    let (limited, evidence): (Vec<&Part>, _) = survey
+    let own = |part: &Part| view.hop(part).map(|hop| hop.entry.capable).filter(|own| part.link.is_below(*own));
+    let (limited, evidence): (Vec<&Part>, _) = view
         .cards()
         .filter_map(|part| Some((part, format!("{} can do {}, its slot {}", name(part), own(part)?, part.link))))
         .unzip();
@@ -150,10 +150,10 @@ pub fn slots(survey: &Survey<'_>) -> Outcome {
     Some(findings)
 }
 
-pub fn errors(survey: &Survey<'_>) -> Outcome {
+pub fn errors(view: &HostView<'_>) -> Outcome {
     let (mut findings, mut minor, mut any_counter) = (Vec::new(), Vec::new(), false);
-    for part in survey.parts() {
-        let Some(hop) = survey.hop(part) else { continue };
+    for part in view.parts() {
+        let Some(hop) = view.hop(part) else { continue };
         let ends = hop.ends().chain([hop.function]).unique_by(|function| function.bus_id);
         let counted = ends.filter_map(|function| Some((function.bus_id, function.errors?))).collect_vec();
         any_counter |= !counted.is_empty();
@@ -188,12 +188,12 @@ pub fn errors(survey: &Survey<'_>) -> Outcome {
 }
 
 /// A matter of design, so it blames nobody.
-pub fn oversubscription(survey: &Survey<'_>) -> Outcome {
+pub fn oversubscription(view: &HostView<'_>) -> Outcome {
     let ratio = |switch: &Part| {
         let cards = switch.gpus().iter().map(|gpu| gpu.link.line_rate()).sum::<Option<f64>>()?;
         Some(cards / switch.link.line_rate()?)
     };
-    let switches = survey.switches();
+    let switches = view.switches();
     let loads = switches.iter().filter_map(|switch| Some((ratio(switch)?, *switch))).collect_vec();
     if loads.is_empty() && !switches.is_empty() {
         return None;

@@ -1,21 +1,21 @@
 //! Checks a platform's settings, from a capture alone. Nothing here needs root or a GPU runtime, or changes anything.
 
 mod cards;
+mod host_view;
 mod links;
 mod routing;
 mod software;
-mod survey;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use self::survey::Survey;
+use self::host_view::HostView;
 use crate::record::{Finding, Kind, Record, Severity};
 use crate::topology::source::Reading;
 
 /// A check's findings, or `None` where the source does not say.
 type Outcome = Option<Vec<Finding>>;
-type Check = fn(&Survey<'_>) -> Outcome;
+type Check = fn(&HostView<'_>) -> Outcome;
 
 /// A platform check, by the name that `doctor` prints.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::IntoStaticStr, strum::Display)]
@@ -60,7 +60,7 @@ const CHECKS: [(CheckName, Check); 12] = [
 ];
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Examination {
+pub struct CheckReport {
     pub checks: Vec<HostCheck>,
     /// Gravest first. Each names its cards and switches in `links`.
     pub findings: Vec<Finding>,
@@ -70,13 +70,13 @@ pub struct Examination {
 pub struct HostCheck {
     pub host: String,
     pub name: CheckName,
-    pub status: Standing,
+    pub status: CheckStatus,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Standing {
+pub enum CheckStatus {
     Ok,
     /// The source does not say.
     Unknown,
@@ -86,10 +86,11 @@ pub enum Standing {
     Found(Severity),
 }
 
-impl Examination {
+impl CheckReport {
     pub fn add(&mut self, host: &str, name: CheckName, outcome: Outcome) {
         let gravest = outcome.iter().flatten().map(|finding| finding.severity).max();
-        let status = if outcome.is_some() { gravest.map_or(Standing::Ok, Standing::Found) } else { Standing::Unknown };
+        let status =
+            if outcome.is_some() { gravest.map_or(CheckStatus::Ok, CheckStatus::Found) } else { CheckStatus::Unknown };
         self.checks.push(HostCheck { host: host.to_owned(), name, status });
         self.findings.extend(outcome.into_iter().flatten());
         self.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
@@ -97,27 +98,27 @@ impl Examination {
 }
 
 /// Runs every check of the hardware and the kernel on each host. `expected_gpus` is for one host.
-pub fn examine(reading: &Reading, expected_gpus: Option<usize>) -> Result<Examination> {
-    let mut examination = Examination::default();
+pub fn run_checks(reading: &Reading, expected_gpus: Option<usize>) -> Result<CheckReport> {
+    let mut report = CheckReport::default();
     for host in &reading.machine.hosts {
-        let survey = Survey::new(host, &reading.inventory, expected_gpus)?;
+        let view = HostView::new(host, &reading.inventory, expected_gpus)?;
         for (name, check) in CHECKS {
-            let mut outcome = check(&survey);
+            let mut outcome = check(&view);
             let links = outcome.iter_mut().flatten().flat_map(|finding| &mut finding.links);
             links.for_each(|link| link.host = (reading.machine.hosts.len() > 1).then(|| host.name.clone()));
-            examination.add(&host.name, name, outcome);
+            report.add(&host.name, name, outcome);
         }
     }
     let acs_unknown =
-        examination.checks.iter().any(|check| check.name == CheckName::Acs && check.status == Standing::Unknown);
+        report.checks.iter().any(|check| check.name == CheckName::Acs && check.status == CheckStatus::Unknown);
     if acs_unknown && !reading.inventory.functions.is_empty() {
-        examination.findings.push(Finding {
+        report.findings.push(Finding {
             evidence: vec!["ACS is in extended configuration space, which only root can read.".to_owned()],
             advice: "Run `sudo collbench doctor`, or give it the output of `sudo lspci -Dvvvnn`.".to_owned(),
             ..Finding::new(Kind::Unchecked, Severity::Info, "ACS is unknown: the source does not show it")
         });
     }
-    Ok(examination)
+    Ok(report)
 }
 
 /// What a run starts with. A description has no settings to check, and a sysfs without GPUs says nothing of them.
@@ -131,7 +132,7 @@ pub fn before_a_run(reading: &Reading) -> Result<Vec<Finding>> {
     for function in reading.inventory.functions.values_mut() {
         function.card.busy_percent = None;
     }
-    Ok(examine(&reading, None)?.findings)
+    Ok(run_checks(&reading, None)?.findings)
 }
 
 /// Adds a host's own findings to a record, in the terms of the whole job.

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Outcome;
-use super::survey::{Survey, links, name, names};
+use super::host_view::{HostView, links, name, names};
 use crate::record::{Finding, Kind, Severity};
 use crate::topology::pci::{ACS_FLAGS, Function};
 use crate::topology::{Part, PlacedGpu};
@@ -13,12 +13,12 @@ const REDIRECT: u16 = 0x2c;
 const SMALLEST_PAYLOAD: u16 = 128;
 
 /// Only a switch's ports matter: traffic between root ports passes the root complex whatever ACS says.
-pub fn access_control(survey: &Survey<'_>) -> Outcome {
+pub fn access_control(view: &HostView<'_>) -> Outcome {
     let mut findings = Vec::new();
     let mut all_known = true;
-    for switch in survey.switches() {
+    for switch in view.switches() {
         let on_paths = switch.below.iter().filter(|part| !part.gpus().is_empty());
-        let ports = on_paths.map(|part| (part, survey.hop(part).and_then(|hop| hop.port))).collect_vec();
+        let ports = on_paths.map(|part| (part, view.hop(part).and_then(|hop| hop.port))).collect_vec();
         all_known &= ports.iter().all(|(_, port)| port.is_some_and(|port| port.acs.is_some()));
         let redirects = |port: &&Function| port.acs.is_some_and(|control| control & REDIRECT != 0);
         let (parts, ports): (Vec<_>, Vec<_>) =
@@ -60,11 +60,11 @@ fn redirect(switch: &Part, parts: &[&Part], ports: &[&Function]) -> Finding {
     }
 }
 
-pub fn payload(survey: &Survey<'_>) -> Outcome {
+pub fn payload(view: &HostView<'_>) -> Outcome {
     let in_use = |gpu: &PlacedGpu<'_>| gpu.switches.iter().chain([&gpu.part]).filter_map(|part| part.payload).min();
-    let largest = survey.gpus.iter().filter_map(in_use).max()?;
-    let possible = |gpu: &PlacedGpu<'_>| survey.function(gpu.part).and_then(|function| function.largest_payload);
-    let small = survey.gpus.iter().filter_map(|gpu| {
+    let largest = view.gpus.iter().filter_map(in_use).max()?;
+    let possible = |gpu: &PlacedGpu<'_>| view.function(gpu.part).and_then(|function| function.largest_payload);
+    let small = view.gpus.iter().filter_map(|gpu| {
         let size = in_use(gpu).filter(|size| *size < largest || *size == SMALLEST_PAYLOAD)?;
         let supported = possible(gpu).map(|size| format!(", and the card supports {size}")).unwrap_or_default();
         let evidence = format!("The path of {} carries {size} bytes a packet{supported}", name(gpu.part));
@@ -85,15 +85,15 @@ pub fn payload(survey: &Survey<'_>) -> Outcome {
 /// Whether atomic operations get from each AMD card to the CPU. RCCL needs them; CUDA does not.
 ///
 /// The compute driver tells any user whether they do. The ports' registers, which need root, tell where they stop.
-pub fn atomics(survey: &Survey<'_>) -> Outcome {
+pub fn atomics(view: &HostView<'_>) -> Outcome {
     let (mut lacking, mut evidence) = (Vec::new(), Vec::new());
     let (mut disputed, mut disputed_evidence) = (Vec::new(), Vec::new());
     let mut all_known = true;
-    for gpu in survey.cards().filter(|gpu| survey.is_amd(gpu)) {
-        let above = |function: &&Function| survey.inventory.functions.get(&function.parent?);
-        let ports = std::iter::successors(survey.function(gpu), above).skip(1).collect_vec();
+    for gpu in view.cards().filter(|gpu| view.is_amd(gpu)) {
+        let above = |function: &&Function| view.inventory.functions.get(&function.parent?);
+        let ports = std::iter::successors(view.function(gpu), above).skip(1).collect_vec();
         let faults = ports.iter().filter_map(|port| atomics_fault(port)).collect_vec();
-        match survey.inventory.kfd.get(&gpu.bus_id).and_then(|listed| listed.atomics) {
+        match view.inventory.kfd.get(&gpu.bus_id).and_then(|listed| listed.atomics) {
             Some(false) => {
                 lacking.push(gpu);
                 evidence.extend(faults);

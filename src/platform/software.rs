@@ -3,14 +3,14 @@
 use itertools::Itertools;
 
 use super::Outcome;
-use super::survey::{Survey, links, name};
+use super::host_view::{HostView, links, name};
 use crate::record::{Finding, Kind, Severity};
 use crate::topology::Part;
 use crate::topology::pci::System;
 
 /// Reported and never judged, since AMD's own advice conflicts.
-pub fn iommu(survey: &Survey<'_>) -> Outcome {
-    let system = survey.inventory.system.as_ref()?;
+pub fn iommu(view: &HostView<'_>) -> Outcome {
+    let system = view.inventory.system.as_ref()?;
     let options = System::bus_options(system.command_line.as_deref().unwrap_or_default());
     let options = options.into_iter().filter(|option| option.contains("iommu")).join(" ");
     let mode = |kind: &String| match kind.as_str() {
@@ -36,9 +36,9 @@ pub fn iommu(survey: &Survey<'_>) -> Outcome {
 }
 
 /// amdgpu lists a link between two cards only if it allows peer access between them.
-pub fn peer_links(survey: &Survey<'_>) -> Outcome {
-    let peers = |gpu: &Part| survey.inventory.kfd.get(&gpu.bus_id)?.peers.as_ref();
-    let cards = survey.cards().filter(|gpu| peers(gpu).is_some()).collect_vec();
+pub fn peer_links(view: &HostView<'_>) -> Outcome {
+    let peers = |gpu: &Part| view.inventory.kfd.get(&gpu.bus_id)?.peers.as_ref();
+    let cards = view.cards().filter(|gpu| peers(gpu).is_some()).collect_vec();
     cards.first()?;
     let is_cut =
         |from: &Part, to: &Part| from.bus_id != to.bus_id && peers(from).is_some_and(|p| !p.contains(&to.bus_id));
@@ -56,7 +56,7 @@ pub fn peer_links(survey: &Survey<'_>) -> Outcome {
     let cut_off = cards.iter().map(|from| (from, unreachable(from))).filter(|(_, lost)| !lost.is_empty());
     let mut evidence =
         cut_off.map(|(from, lost)| format!("{} cannot reach {}", name(from), lost.iter().join(", "))).collect_vec();
-    let parameter = survey.inventory.system.as_ref().and_then(|system| system.amdgpu_p2p.as_deref());
+    let parameter = view.inventory.system.as_ref().and_then(|system| system.amdgpu_p2p.as_deref());
     evidence.push(format!("amdgpu's pcie_p2p parameter is {}", parameter.unwrap_or("absent")));
     let summary = format!("The driver allows no peer access on {count} of {} paths", cards.len() * others);
     Some(vec![Finding {

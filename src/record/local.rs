@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Measurement, Record, Status};
-use crate::catalog::{Clues, Rating};
+use crate::catalog::{DeviceTraits, Rating};
 use crate::stats::median;
 use crate::units::Rank;
 use crate::work::GemmSpec;
@@ -86,7 +86,7 @@ impl Record {
     /// The catalogue's entry for a rank's device.
     pub fn rating(&self, rank: Rank) -> Option<&Rating> {
         let details = &self.devices.get(rank)?.details;
-        self.catalog.identify(Clues {
+        self.catalog.identify(DeviceTraits {
             model: details.model.as_deref(),
             architecture: details.architecture.as_deref(),
             multiprocessors: details.multiprocessors,

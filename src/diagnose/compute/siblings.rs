@@ -17,7 +17,7 @@ pub const SIGMAS: f64 = 4.0;
 const HEALTHY_QUANTILE: f64 = 0.7;
 
 /// One rank against its siblings on one piece of work.
-struct Standing {
+struct Comparison {
     loss: f64,
     noise: f64,
     evidence: String,
@@ -25,15 +25,15 @@ struct Standing {
 
 /// Measurements of the same work. A `family`, such as a type, is judged as a whole, so that one unlucky search or
 /// one disturbed timing blames nobody.
-struct Contest<'a> {
+struct Workload<'a> {
     family: String,
     name: String,
     /// Each with the best that its card has shown.
     entries: Vec<(&'a Measurement, Option<f64>)>,
 }
 
-fn contests(record: &Record) -> Vec<Contest<'_>> {
-    let gemms = record.gemms(Suite::Gemm).into_iter().map(|product| Contest {
+fn workloads(record: &Record) -> Vec<Workload<'_>> {
+    let gemms = record.gemms(Suite::Gemm).into_iter().map(|product| Workload {
         family: format!("{} GEMMs", product.spec.dtype.in_words()),
         name: product.name(),
         entries: product.cards.iter().map(|(rank, entry)| (*entry, product.best_of(*rank))).collect(),
@@ -41,7 +41,7 @@ fn contests(record: &Record) -> Vec<Contest<'_>> {
     let kernels = record.suite(Suite::Memory).filter(|entry| entry.ranks.len() == 1);
     let kernels =
         kernels.filter_map(|entry| Some((entry.memory.as_deref()?, (entry, entry.best_rate())))).into_group_map();
-    let kernels = kernels.into_iter().sorted_by_key(|(spec, _)| *spec).map(|(spec, entries)| Contest {
+    let kernels = kernels.into_iter().sorted_by_key(|(spec, _)| *spec).map(|(spec, entries)| Workload {
         family: "memory bandwidth".to_owned(),
         name: spec.to_string(),
         entries,
@@ -49,7 +49,7 @@ fn contests(record: &Record) -> Vec<Contest<'_>> {
     gemms.chain(kernels).collect()
 }
 
-fn standing(name: &str, own: &Measurement, best: f64, siblings: &[(&Measurement, Option<f64>)]) -> Option<Standing> {
+fn compare(name: &str, own: &Measurement, best: f64, siblings: &[(&Measurement, Option<f64>)]) -> Option<Comparison> {
     let others = siblings.iter().map(|(entry, _)| entry).filter(|entry| entry.ranks != own.ranks);
     let values = others.clone().filter_map(|entry| entry.rate()).collect_vec();
     let (value, healthy) = (best, quantile(values.iter().copied(), HEALTHY_QUANTILE)?);
@@ -59,7 +59,7 @@ fn standing(name: &str, own: &Measurement, best: f64, siblings: &[(&Measurement,
     let errors = [own.error_of_median(), median(others.filter_map(|entry| entry.error_of_median())), scatter];
     let unit = own.unit.map(|unit| unit.to_string()).unwrap_or_default();
     let method = own.method.as_ref().map(|method| format!(" ({method})")).unwrap_or_default();
-    Some(Standing {
+    Some(Comparison {
         loss: 1.0 - value / healthy,
         noise: errors.into_iter().flatten().fold(0.0, f64::hypot),
         evidence: format!("{name}: {} {unit} at best, against {}{method}", figure(value), figure(healthy)),
@@ -72,24 +72,24 @@ pub fn findings(record: &Record) -> Vec<Finding> {
         record.rating(rank).map(|rating| &rating.name).or(reported)
     };
     let models = (0..record.devices.len()).map(model).collect_vec();
-    let mut standings: BTreeMap<Rank, BTreeMap<String, Vec<Standing>>> = BTreeMap::new();
-    for Contest { family, name, entries } in contests(record) {
+    let mut comparisons: BTreeMap<Rank, BTreeMap<String, Vec<Comparison>>> = BTreeMap::new();
+    for Workload { family, name, entries } in workloads(record) {
         for siblings in entries.into_iter().into_group_map_by(|(entry, _)| models.get(entry.ranks[0])).into_values() {
             for (own, best) in &siblings {
-                let family = standings.entry(own.ranks[0]).or_default().entry(family.clone()).or_default();
-                family.extend(best.and_then(|best| standing(&name, own, best, &siblings)));
+                let family = comparisons.entry(own.ranks[0]).or_default().entry(family.clone()).or_default();
+                family.extend(best.and_then(|best| compare(&name, own, best, &siblings)));
             }
         }
     }
-    standings.into_iter().filter_map(|(rank, families)| judge(record, rank, families)).collect()
+    comparisons.into_iter().filter_map(|(rank, families)| judge(record, rank, families)).collect()
 }
 
-fn judge(record: &Record, rank: Rank, families: BTreeMap<String, Vec<Standing>>) -> Option<Finding> {
+fn judge(record: &Record, rank: Rank, families: BTreeMap<String, Vec<Comparison>>) -> Option<Finding> {
     let least = if record.on_cpus() { FAIL_LOSS } else { WARN_LOSS };
-    let slow = families.into_iter().filter_map(|(family, standings)| {
-        let clear = standings.iter().filter(|standing| standing.loss >= least.max(SIGMAS * standing.noise));
-        let is_slow = 2 * clear.count() > standings.len();
-        Some((family, median(standings.iter().map(|standing| standing.loss)).filter(|_| is_slow)?, standings))
+    let slow = families.into_iter().filter_map(|(family, comparisons)| {
+        let clear = comparisons.iter().filter(|comparison| comparison.loss >= least.max(SIGMAS * comparison.noise));
+        let is_slow = 2 * clear.count() > comparisons.len();
+        Some((family, median(comparisons.iter().map(|comparison| comparison.loss)).filter(|_| is_slow)?, comparisons))
     });
     let slow = slow.collect_vec();
     let worst = slow.iter().map(|(_, loss, _)| *loss).reduce(f64::max)?;
@@ -110,7 +110,11 @@ fn judge(record: &Record, rank: Rank, families: BTreeMap<String, Vec<Standing>>)
     let summary = format!("The device of {device} trails its siblings by {most}{:.0}% in {families}.", 100.0 * worst);
     Some(Finding {
         ranks: vec![rank],
-        evidence: slow.into_iter().flat_map(|(.., standings)| standings).map(|standing| standing.evidence).collect(),
+        evidence: slow
+            .into_iter()
+            .flat_map(|(.., comparisons)| comparisons)
+            .map(|comparison| comparison.evidence)
+            .collect(),
         advice: advice.to_owned(),
         ..Finding::new(Kind::SlowCompute, severity, summary)
     })

@@ -14,7 +14,7 @@ pub use cells::{healthy_level, is_large};
 
 use self::cells::Cells;
 use self::noise::Noise;
-use self::words::Narrator;
+use self::words::FindingWriter;
 use super::{Blamed, Context, FAILING_LOSS, MAX_EVIDENCE, cited};
 use crate::record::{Finding, Kind, Measurement, Severity, Suite};
 use crate::stats::median;
@@ -98,8 +98,8 @@ pub fn further_findings(context: &Context, blamed: &mut Blamed) -> Vec<Finding> 
 
 fn localise(context: &Context, matrix: &Cells, host_copies: Option<&Cells>) -> Vec<Finding> {
     let (causes, leftover) = cover::causes(context, matrix, host_copies);
-    let narrator = Narrator::new(context, matrix);
-    causes.iter().filter_map(|cause| narrator.cause(cause)).chain(narrator.lone_pairs(&leftover)).collect()
+    let writer = FindingWriter::new(context, matrix);
+    causes.iter().filter_map(|cause| writer.cause(cause)).chain(writer.lone_pairs(&leftover)).collect()
 }
 
 /// Peers alone would miss this, so it takes the expected values.

@@ -15,8 +15,8 @@ pub fn blame(suspect: &Suspect, subject: &Suspect) -> String {
     };
     let direction = match (suspect.name.direction, suspect.part) {
         (Direction::Both, _) => "in both directions",
-        (Direction::Up, Part::Switch) => "upward",
-        (Direction::Down, Part::Switch) => "downward",
+        (Direction::Up, Part::Switch) => "towards the CPU",
+        (Direction::Down, Part::Switch) => "away from the CPU",
         (Direction::Up, _) => "on the sending side",
         (Direction::Down, _) => "on the receiving side",
     };

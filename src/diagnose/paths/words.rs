@@ -28,7 +28,7 @@ const NOISE_TOO_HIGH_FOR_ONE_PASS: f64 = 0.05;
 const UNEQUAL_LOSSES: f64 = 0.1;
 const SLOWEST_SECOND_SOCKET: f64 = 0.65;
 
-pub struct Narrator<'a> {
+pub struct FindingWriter<'a> {
     context: &'a Context<'a>,
     matrix: &'a Cells<'a>,
     by_pair: HashMap<[Rank; 2], &'a Cell<'a>>,
@@ -61,7 +61,7 @@ impl std::fmt::Display for Loss {
     }
 }
 
-impl<'a> Narrator<'a> {
+impl<'a> FindingWriter<'a> {
     pub fn new(context: &'a Context<'a>, matrix: &'a Cells<'a>) -> Self {
         let slow: BTreeSet<_> = matrix.cells.iter().filter(|cell| cell.is_slow()).map(Cell::unordered).collect();
         let cells = matrix.cells.iter().filter(|cell| slow.contains(&cell.unordered()));

@@ -8,36 +8,36 @@ use crate::render::bars::{Bar, Bars};
 use crate::render::figure::{Caption, Picture};
 use crate::render::table::why_unmeasured;
 
-pub struct Rung<'a> {
+pub struct LadderStep<'a> {
     pub name: String,
     pub measurement: &'a Measurement,
     /// Over the last step that has a figure.
     pub gain: Option<f64>,
 }
 
-pub fn rungs(record: &Record) -> Vec<Rung<'_>> {
+pub fn steps(record: &Record) -> Vec<LadderStep<'_>> {
     let mut last = None;
-    let rungs = memory_results(record, Suite::MemoryLadder).into_iter().filter_map(|(spec, measurement)| {
+    let steps = memory_results(record, Suite::MemoryLadder).into_iter().filter_map(|(spec, measurement)| {
         let gain = measurement.rate().and_then(|rate| Some(rate / last.replace(rate)?));
-        Some(Rung { name: spec.step?.to_string().replace('-', " "), measurement, gain })
+        Some(LadderStep { name: spec.step?.to_string().replace('-', " "), measurement, gain })
     });
-    rungs.collect()
+    steps.collect()
 }
 
-fn bars(rungs: &[Rung]) -> Bars {
-    let row = |Rung { name, measurement, gain }: &Rung| {
+fn bars(steps: &[LadderStep]) -> Bars {
+    let row = |LadderStep { name, measurement, gain }: &LadderStep| {
         let bar = Bar { value: measurement.rate().ok_or(why_unmeasured(measurement)), expected: measurement.expected };
         (gain.map_or(name.clone(), |gain| format!("{name} ({gain:.2}×)")), vec![Some(bar)])
     };
-    Bars { unit: "GB/s", series: vec!["reads plus writes".to_owned()], rows: rungs.iter().map(row).collect() }
+    Bars { unit: "GB/s", series: vec!["reads plus writes".to_owned()], rows: steps.iter().map(row).collect() }
 }
 
 pub fn picture(record: &Record) -> Option<Result<Picture>> {
-    let rungs = rungs(record);
-    let first = rungs.first()?.measurement;
+    let steps = steps(record);
+    let first = steps.first()?.measurement;
     let (spec, device) = (first.memory.as_ref()?, record.describe(first.ranks[0]));
     let method =
         format!("{device} · z = x + y, {} arrays of {} · × over the step before", spec.dtype.in_words(), spec.bytes);
     let caption = Caption::of(record, Suite::MemoryLadder.title(), method);
-    Some(Picture::new(Suite::MemoryLadder.to_string(), &caption, &bars(&rungs)))
+    Some(Picture::new(Suite::MemoryLadder.to_string(), &caption, &bars(&steps)))
 }

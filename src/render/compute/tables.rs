@@ -118,13 +118,13 @@ fn memory(record: &Record) -> Table {
 
 fn ladder(record: &Record) -> Table {
     let header = ["step", "GB/s", "gain", "of rated", "method"];
-    let rows = super::ladder::rungs(record).into_iter().map(|rung| {
+    let rows = super::ladder::steps(record).into_iter().map(|step| {
         vec![
-            rung.name,
-            result(Some(rung.measurement)),
-            rung.gain.map_or("-".to_owned(), |gain| format!("{gain:.2}×")),
-            percent(rung.measurement.share_of_expected()),
-            rung.measurement.method.clone().or_else(|| rung.measurement.error.clone()).unwrap_or_default(),
+            step.name,
+            result(Some(step.measurement)),
+            step.gain.map_or("-".to_owned(), |gain| format!("{gain:.2}×")),
+            percent(step.measurement.share_of_expected()),
+            step.measurement.method.clone().or_else(|| step.measurement.error.clone()).unwrap_or_default(),
         ]
     });
     Table { rows: rows.collect(), ..Table::new("memory-ladder", Suite::MemoryLadder.title(), &header) }

@@ -14,7 +14,7 @@ use crate::units::Bytes;
 const MAX_METHODS: usize = 3;
 
 #[derive(Default)]
-struct Tally<'a> {
+struct SuiteCounts<'a> {
     all: usize,
     measured: usize,
     unchecked: usize,
@@ -57,30 +57,30 @@ fn without_out(command: &str) -> String {
 }
 
 fn suites(record: &Record) -> Table {
-    let mut tallies: BTreeMap<Suite, Tally> = BTreeMap::new();
+    let mut by_suite: BTreeMap<Suite, SuiteCounts> = BTreeMap::new();
     for entry in &record.measurements {
-        let tally = tallies.entry(entry.suite).or_default();
-        tally.all += 1;
-        tally.measured += usize::from(entry.value.is_some());
-        tally.unchecked += usize::from(entry.unchecked);
-        tally.sizes.extend(Some(entry.bytes).filter(|bytes| bytes.0 > 0));
-        tally.methods.extend(entry.method.as_deref());
+        let counts = by_suite.entry(entry.suite).or_default();
+        counts.all += 1;
+        counts.measured += usize::from(entry.value.is_some());
+        counts.unchecked += usize::from(entry.unchecked);
+        counts.sizes.extend(Some(entry.bytes).filter(|bytes| bytes.0 > 0));
+        counts.methods.extend(entry.method.as_deref());
     }
-    let row = |(suite, tally): (Suite, Tally)| {
-        let sizes = tally.sizes.first().into_iter().chain(tally.sizes.last()).dedup().join(" to ");
-        let more = (tally.methods.len() > MAX_METHODS).then_some("and others");
-        let checked = match tally.unchecked {
+    let row = |(suite, counts): (Suite, SuiteCounts)| {
+        let sizes = counts.sizes.first().into_iter().chain(counts.sizes.last()).dedup().join(" to ");
+        let more = (counts.methods.len() > MAX_METHODS).then_some("and others");
+        let checked = match counts.unchecked {
             0 => "yes",
-            unchecked if unchecked < tally.measured => "in part",
+            unchecked if unchecked < counts.measured => "in part",
             _ => "no",
         };
-        let methods = tally.methods.into_iter().take(MAX_METHODS).chain(more).join("; ");
+        let methods = counts.methods.into_iter().take(MAX_METHODS).chain(more).join("; ");
         let seconds = record.seconds.get(&suite).map_or("-".to_owned(), |seconds| format!("{seconds:.1}"));
-        let measured = format!("{} of {}", tally.measured, tally.all);
+        let measured = format!("{} of {}", counts.measured, counts.all);
         vec![suite.to_string(), measured, sizes, checked.to_owned(), seconds, methods]
     };
     let header = ["suite", "with a figure", "size", "data checked", "seconds", "method"];
-    Table { rows: tallies.into_iter().map(row).collect(), ..Table::new("", "Suites", &header) }
+    Table { rows: by_suite.into_iter().map(row).collect(), ..Table::new("", "Suites", &header) }
 }
 
 #[cfg(test)]

@@ -207,7 +207,7 @@ fn no_damage_makes_a_reader_panic_and_all_that_loads_can_be_used() {
         let readings = (0..400).filter_map(|_| read_content(&damaged(original, &mut random), "box").ok()).collect_vec();
         assert!(!readings.is_empty(), "the damage is too great to test anything");
         for reading in readings {
-            let findings = crate::platform::examine(&reading, None).unwrap().findings;
+            let findings = crate::platform::run_checks(&reading, None).unwrap().findings;
             crate::render::topology::text(&reading.machine, &findings);
             assert_eq!(machine(&to_yaml(&reading.machine)), reading.machine);
         }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::topology::pci::{Card, Function, Hop, Inventory, ids};
 use crate::topology::{BusId, Direction, Host, LinkName, Part, PartKind, PlacedGpu};
 
-pub struct Survey<'a> {
+pub struct HostView<'a> {
     pub host: &'a Host,
     pub inventory: &'a Inventory,
     pub gpus: Vec<PlacedGpu<'a>>,
@@ -16,7 +16,7 @@ pub struct Survey<'a> {
     hops: HashMap<BusId, Hop<'a>>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> HostView<'a> {
     pub fn new(host: &'a Host, inventory: &'a Inventory, expected_gpus: Option<usize>) -> Result<Self> {
         let (mut pending, mut hops) = (inventory.hops()?, HashMap::new());
         while let Some(mut hop) = pending.pop() {
