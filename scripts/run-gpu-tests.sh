@@ -30,6 +30,7 @@ PARTS=(
     live::monitor_reads_the_sensors 15
     collectives::every_sweep_on_2_hosts 60
     hangs::a_stopped_rank_is_named 45
+    hangs::the_run_goes_on_after_a_worker_is_stopped_in_a_collective 60
     benchmark::gemm 120
     benchmark::memory 60
     benchmark::host-copy 45
