@@ -192,7 +192,9 @@ fn alike(record: &Record, kind: IncidentKind, incidents: &[&Incident]) -> Option
             let sequel = if is_whole { " It was resumed." } else { "" };
             let was_asked_to_stop = matches!(kind, IncidentKind::Interrupted | IncidentKind::Abandoned);
             let severity = if is_whole && was_asked_to_stop { Severity::Info } else { Severity::Warn };
-            (Kind::Interrupted, severity, format!("The run {what} in {places}.{died}{sequel}"), resume)
+            let why = "Find out why it ended, from `dmesg` and the launcher's or the scheduler's log.";
+            let advice = if was_asked_to_stop { resume } else { format!("{why} {resume}") };
+            (Kind::Interrupted, severity, format!("The run {what} in {places}.{died}{sequel}"), advice)
         }
     };
     Some(Finding {

@@ -19,7 +19,8 @@ pub fn cards_to_set_aside(failures: &[&Failure], lost: &BTreeSet<Rank>) -> Vec<S
     cards.extend(&candidates);
 
     // A sound card that was paired with two sick ones is in two failures too, but those are explained without it.
-    for candidate in candidates {
+    // The second pass takes back one that was cleared by a card which was then cleared itself.
+    for candidate in candidates.iter().chain(&candidates) {
         cards.retain(|card| card.rank != candidate.rank);
         let is_explained = |failure: &Failure| {
             let by = |card: &SetAside| card.covers(failure.id.operation()) && failure.suspects.contains(&card.rank);

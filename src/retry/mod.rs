@@ -94,6 +94,7 @@ impl<'a> Policy<'a> {
             0 => Turn::Planned,
             // That this fault repeats itself is known, and so is that nothing helps.
             _ if !works && self.has_tried_in_vain(step) => return Action::Skip,
+            attempts if attempts < MAX_ATTEMPTS && self.was_only_killed(step) => Turn::Planned,
             attempts if attempts < MAX_ATTEMPTS && works => Turn::Last,
             attempts if attempts < MAX_ATTEMPTS => Turn::Urgent,
             _ => {
@@ -150,7 +151,14 @@ impl<'a> Policy<'a> {
 
     fn shares_a_suspect(&self, step: &StepId) -> bool {
         let mut alike = self.unexplained().filter(|failure| failure.id.operation() == step.operation());
-        alike.any(|failure| failure.suspects.iter().any(|rank| step.ranks.contains(rank)))
+        alike.any(|failure| {
+            failure.may_be_a_cards_fault() && failure.suspects.iter().any(|rank| step.ranks.contains(rank))
+        })
+    }
+
+    /// Whether the job was killed from outside each time, so that waiting for other steps would teach nothing.
+    fn was_only_killed(&self, step: &StepId) -> bool {
+        self.failures.iter().filter(|failure| failure.id == step).all(|failure| !failure.may_be_a_cards_fault())
     }
 
     /// The step's workarounds and one more that fits its hang. One that did not help is dropped.

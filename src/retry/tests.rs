@@ -136,6 +136,7 @@ fn what_becomes_of_a_step() {
         ("and for no other", on_one_pair, pair(2, 3), run(Planned, &[])),
         ("unless nothing had worked", vec![cured(NO_P2P, None, pair(0, 1))], small(2, 3), run(Planned, &[NO_P2P])),
         ("told to stop twice", vec![incident(Interrupted, pair(0, 1), &[]); 2], pair(0, 1), run(Planned, &[])),
+        ("killed once", vec![incident(Killed, pair(0, 1), &[])], pair(0, 1), run(Planned, &[])),
         ("killed twice", vec![incident(Killed, pair(0, 1), &[]); 2], pair(0, 1), Action::Skip),
         ("its card is set aside", vec![hang(pair(3, 7)), hang(pair(3, 8))], small(3, 9), Action::Skip),
         ("from something else", vec![hang(pair(3, 7)), hang(pair(3, 8))], copy(3, 9), run(Planned, &[])),

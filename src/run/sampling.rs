@@ -86,10 +86,15 @@ async fn warm_up(run: &StepRun<'_>, index: usize, ranks: &[Rank]) -> Result<Samp
         }
         return Ok(samples);
     }
-    // The first operation is cold, so it sizes only the warm-up, and that sizes the samples.
-    for _ in 0..2 {
-        let timings = time(run, index, ranks, samples.iterations).await?;
+    // The first operation is cold, so it sizes only the warm-up, and that sizes the samples. If the warm-up was so short
+    // that its launch weighed on it, a third batch does.
+    for batch in 1..=3 {
+        let iterations = samples.iterations;
+        let timings = time(run, index, ranks, iterations).await?;
         samples.calibrate(combine(&timings, Average::Longest), &run.method.effort);
+        if batch > 1 && samples.iterations <= 2 * iterations {
+            break;
+        }
     }
     Ok(samples)
 }

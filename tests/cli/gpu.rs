@@ -120,8 +120,8 @@ fn samples_are_batches_of_many_operations_and_give_the_time_of_one() {
     on_double(command, 2, "TIME_SCALE=100").exits(0);
     let results = scratch.results("run");
     assert_all_ok(&results);
-    // A launch takes 2 µs too, which ten loads in one kernel share.
-    for (suite, microseconds) in [("p2p", 2.0 + 65536.0 / 50e3), ("p2p-latency", 2.2)] {
+    // A launch takes 2 µs too, which the nine loads that fill a sample of 2 ms share.
+    for (suite, microseconds) in [("p2p", 2.0 + 65536.0 / 50e3), ("p2p-latency", 2.0 + 2.0 / 9.0)] {
         for entry in measurements(&results, suite) {
             assert!((entry["time_us"].as_f64().unwrap() / 100.0 - microseconds).abs() < 0.03, "{entry}");
         }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{Outcome, Scratch, checkout, measurements};
+use crate::support::{BINARY, Outcome, Scratch, checkout, measurements};
 
 const SCHEMAS: [&str; 4] = ["results", "acceptance", "topology", "catalog"];
 
@@ -228,8 +228,9 @@ fn the_commands_in_the_report_of_a_moved_run_work_as_printed() {
     scratch.run("p2p --backend sim -g 4 --out old").exits(0);
     scratch.cut_short("old", "moved");
     scratch.run("report moved").exits(3);
-    assert!(scratch.read("moved/report.html").contains("<code>collbench --resume moved</code>"));
+    assert!(scratch.read("moved/report.html").contains("collbench --resume moved</code>"));
     let markdown = scratch.read("moved/report.md");
+    assert!(markdown.contains(&format!("{BINARY} --resume moved")), "the program is named as it was called");
     scratch.run(markdown.lines().find_map(|line| line.strip_prefix("    collbench ")).unwrap()).exits(0);
 }
 

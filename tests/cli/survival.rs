@@ -95,9 +95,16 @@ fn a_run_killed_at_fifty_random_moments_resumes_whole() {
         let scratch = Scratch::default();
         let length = || std::fs::metadata(scratch.path("run/journal.jsonl")).map_or(0, |file| file.len());
         let (mut finished, kills_before) = (Vec::new(), kills);
+        let measured = || {
+            let journal = std::fs::read_to_string(scratch.path("run/journal.jsonl")).unwrap_or_default();
+            journal.matches("{\"measured\"").count()
+        };
         // Each attempt gets past the step in which the last one died, so none is given up for killing the run twice.
         for arguments in std::iter::once("p2p pairs --backend sim --out run").chain(std::iter::repeat("--resume run")) {
-            let (mut job, moment) = (start(scratch.command(arguments)), length() + rng.u64(8_000..16_000));
+            let measured_before = measured();
+            let mut job = start(scratch.command(arguments));
+            wait_until(&mut job, || measured() > measured_before);
+            let moment = length() + rng.u64(8_000..16_000);
             wait_until(&mut job, || length() > moment);
             job.kill().unwrap();
             if job.wait().unwrap().code().is_some() {
