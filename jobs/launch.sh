@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs collbench under a launcher, and resumes it after a hang or a crash, with the workaround if one is known.
+# Runs collbench under a launcher, and resumes a run that ended early, with any workarounds in its retry.env.
 # See docs/slurm.md.
 set -euo pipefail
 
