@@ -17,7 +17,7 @@ fn journalled(scratch: &Scratch) -> Vec<Value> {
         .filter(|line| line.ends_with('\n'))
         .map(|line| serde_json::from_str::<Value>(line).unwrap());
     entries
-        .filter_map(|mut entry| serde_json::from_value::<Vec<Value>>(entry["measured"].take()).ok())
+        .filter_map(|mut entry| serde_json::from_value::<Vec<Value>>(entry.get_mut("measured")?.take()).ok())
         .flatten()
         .collect()
 }
