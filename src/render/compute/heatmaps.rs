@@ -12,7 +12,7 @@ use crate::record::{Kind, Measurement, Record, Suite};
 use crate::render::figure::{Caption, Picture};
 use crate::render::heatmap::{Axis, Cell, Heatmap, Scale, Span, block_size, in_blocks};
 use crate::render::matrix::levels;
-use crate::render::table::why_unmeasured;
+use crate::render::table::{NoFigure, why_unmeasured};
 use crate::units::{Rank, rank_list};
 use crate::work::{Epilogue, Layout, MemoryKernel};
 
@@ -49,7 +49,10 @@ impl Column<'_> {
     /// A failure is lower than any figure.
     fn lowest_of(&self, ranks: &[Rank]) -> Cell {
         let entries = ranks.iter().filter_map(|rank| self.cards.get(rank).copied());
-        cell(entries.min_by(|a, b| a.rate().unwrap_or(0.0).total_cmp(&b.rate().unwrap_or(0.0))))
+        match entries.min_by(|a, b| a.rate().unwrap_or(0.0).total_cmp(&b.rate().unwrap_or(0.0))) {
+            None => Cell::Unmeasured(NoFigure::NotAvailable),
+            lowest => cell(lowest),
+        }
     }
 
     /// Blank unless all of its devices have the same rating.
