@@ -30,9 +30,10 @@ pub fn is_set_by_user(name: &str, vendor: Vendor) -> bool {
     let chosen = std::env::var_os("NCCL_CONF_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
     let own = chosen.or_else(|| Some(std::env::home_dir()?.join(format!(".{file}"))));
     let files = own.into_iter().chain([PathBuf::from("/etc").join(file)]);
-    let sets_it = |line: &str| line.split_once('=').is_some_and(|(key, _)| key == name);
-    std::env::var_os(name).is_some()
-        || files.filter_map(|path| crate::text::read(&path).ok()).any(|text| text.lines().any(sets_it))
+    // As the library reads it: a line with a space or a byte order mark around the name sets nothing.
+    let start = format!("{name}=");
+    let sets_it = |file: Vec<u8>| file.split(|byte| *byte == b'\n').any(|line| line.starts_with(start.as_bytes()));
+    std::env::var_os(name).is_some() || files.filter_map(|path| std::fs::read(path).ok()).any(sets_it)
 }
 
 #[cfg(test)]
