@@ -55,6 +55,7 @@ fn finding<'a>(
 
 fn checklist(file: &Acceptance, record: &Record) -> Vec<Check> {
     let figures = Figures::new(record);
+    let file = &for_this_layout(file, &figures);
     let rate = Unit::GigabytesPerSecond;
     let mut checks = Vec::new();
     checks.extend(file.cards.as_ref().map(|limit| cards(limit, record.devices.len())));
@@ -66,10 +67,25 @@ fn checklist(file: &Acceptance, record: &Record) -> Vec<Check> {
     checks.extend(file.host_copy.as_ref().map(|limit| floor("host-copy", limit, rate, figures.host_copy())));
     checks.extend(floors("pairs", &file.pairs, rate, || figures.paths(Suite::Pairs)));
     checks.extend(floors("tiers", &file.tiers, rate, || figures.tiers()));
+    checks.extend(floors("tier-sizes", &file.tier_sizes, rate, || figures.tier_sizes()));
     checks.extend(floors("sweep", &file.sweep, rate, || figures.sweeps()));
     checks.extend(floors("gemm", &file.gemm, Unit::Teraflops, || figures.gemms()));
     checks.extend(file.memory.as_ref().map(|limit| floor("memory", limit, rate, figures.memory())));
     checks
+}
+
+/// The file without those `if-present` requirements whose parts this machine does not have. If none would be left,
+/// all stay, since a machine must not pass a file that has checked nothing.
+fn for_this_layout(whole: &Acceptance, figures: &Figures) -> Acceptance {
+    let mut file = whole.clone();
+    if figures.has_known_layout() {
+        for floors in [&mut file.p2p, &mut file.p2p_bidir, &mut file.pairs] {
+            floors.retain(|path, limit| !limit.is_only_if_present() || figures.has_path(*path));
+        }
+        file.tiers.retain(|tier, limit| !limit.is_only_if_present() || figures.has_tier(*tier));
+        file.uplink.take_if(|limit| limit.is_only_if_present() && figures.links(PartKind::Switch).is_empty());
+    }
+    if file.requires_nothing() { whole.clone() } else { file }
 }
 
 /// What a record shows for one requirement.

@@ -16,10 +16,10 @@ pub const BUILT_IN: [(&str, &str); 1] = [("r9600d-16", include_str!("../../accep
 
 pub fn parse(text: &str) -> Result<Acceptance> {
     let file: Acceptance = crate::yaml::parse(text)?;
-    let without_words = Acceptance { name: None, source: None, ..file.clone() };
-    ensure!(without_words != Acceptance::default(), "it holds no requirement");
+    ensure!(!file.requires_nothing(), "it holds no requirement");
     let mut links = file.link.iter().chain(&file.uplink);
     ensure!(links.all(|link| !link.value().is_unknown()), "a link needs a generation or a width, such as `gen5 x16`");
+    ensure!(file.tier_sizes.keys().all(|size| *size > 1), "a group under `tier-sizes` has two cards or more");
     Ok(file)
 }
 

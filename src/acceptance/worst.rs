@@ -65,12 +65,31 @@ impl<'a> Figures<'a> {
     pub fn tiers(&self) -> BTreeMap<Tier, Worst<'a>> {
         let best = self.best_of_each_group(Suite::Tiers, |entry| entry.tier);
         let groups = self.graph.groups();
-        // By members, so that a measurement of part of a group does not stand in for the group.
-        let is_measured = |group: &Group| {
-            best.iter()
-                .any(|(tier, entry)| *tier == group.tier && entry.ranks.iter().sorted().eq(group.ranks.iter().sorted()))
+        let of_tier = |tier: &Tier| groups.iter().filter(|group| group.tier == *tier).collect_vec();
+        lowest(best.iter().copied(), |tier| of_tier(tier).into_iter().all(|group| is_among(group, &best)))
+    }
+
+    pub fn tier_sizes(&self) -> BTreeMap<usize, Worst<'a>> {
+        let size = |entry: &Measurement| (entry.tier != Some(Tier::Spread)).then_some(entry.ranks.len());
+        let best = self.best_of_each_group(Suite::Tiers, size);
+        let is_whole = |size: &usize| {
+            self.graph.groups_of_size(*size).iter().all(|group| group.tier == Tier::Spread || is_among(group, &best))
         };
-        lowest(best.iter().copied(), |tier| groups.iter().filter(|group| group.tier == *tier).all(is_measured))
+        lowest(best.iter().copied(), is_whole)
+    }
+
+    /// Whether the topology says where each of the run's cards is, so that what it lacks is really absent.
+    pub fn has_known_layout(&self) -> bool {
+        self.graph.ranks() > 1 && (1..self.graph.ranks()).all(|rank| path(self.graph.class(0, rank)).is_some())
+    }
+
+    pub fn has_path(&self, wanted: Path) -> bool {
+        let mut pairs = (0..self.graph.ranks()).array_combinations();
+        wanted == Path::Any || pairs.any(|[a, b]| path(self.graph.class(a, b)).is_none_or(|found| found == wanted))
+    }
+
+    pub fn has_tier(&self, tier: Tier) -> bool {
+        self.graph.groups().iter().any(|group| group.tier == tier)
     }
 
     pub fn sweeps(&self) -> BTreeMap<CollectiveOp, Worst<'a>> {
@@ -149,6 +168,11 @@ impl<'a> Figures<'a> {
         }
         best.into_iter().map(|((key, _), entry)| (key, entry)).collect()
     }
+}
+
+/// By members, so that a measurement of part of a group does not stand in for the group.
+fn is_among<K>(group: &Group, measured: &[(K, &Measurement)]) -> bool {
+    measured.iter().any(|(_, entry)| entry.ranks.iter().sorted().eq(group.ranks.iter().sorted()))
 }
 
 /// A measurement without a value is lower than any with one.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use super::criteria::{CatalogFile, Expect};
@@ -14,11 +14,11 @@ use crate::folder::RunFolder;
 use crate::plan::{BackendKind, Coverage, LocalOptions, Settings, SweepOptions};
 use crate::ranks::deadlines::DEFAULT_TIMEOUT;
 use crate::ranks::{self, Launcher};
-use crate::record::{Origin, Record, Suite, Verdict};
+use crate::record::{Operation, Origin, Record, Suite, Verdict};
 use crate::render;
 use crate::run::{self, Ending, Job, Run};
 use crate::units::{Bytes, MAX_RANKS, parse_duration};
-use crate::work::Fault;
+use crate::work::{DataType, Fault};
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -34,13 +34,17 @@ pub struct RunArgs {
     #[arg(long, value_name = "COVERAGE", default_value = "auto")]
     matrix: Coverage,
 
+    /// Run `tiers` only on groups of these numbers of cards [default: the tree's groups, and 4, 8, 16 and so on]
+    #[arg(long, value_name = "COUNT,...", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(2..))]
+    tier_sizes: Vec<u16>,
+
     /// Soak: repeat the suites for this long, such as 90, 30m or 8h, and report drift and intermittent faults
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
 
     /// Finish an interrupted run, with its own settings
     #[arg(long, value_name = "DIR", conflicts_with_all = [
-        "suites", "size", "matrix", "ngpus", "duration", "backend", "topology", "out", "dry_run", "fault", "seed",
+        "suites", "size", "matrix", "tier_sizes", "ngpus", "duration", "backend", "topology", "out", "dry_run", "fault", "seed",
         "expect", "CatalogFile", "LocalOptions",
     ])]
     resume: Option<PathBuf>,
@@ -121,10 +125,36 @@ struct JobArgs {
 impl RunArgs {
     pub fn execute(self) -> Result<u8> {
         let suites = if self.suites.is_empty() { Suite::defaults() } else { self.suites.concat() };
-        let Self { size, matrix, duration, local, .. } = self;
-        let settings =
-            Settings { suites, size, matrix, ranks: self.job.gpus(None), duration, local, ..Settings::default() };
+        ensure!(
+            self.tier_sizes.is_empty() || suites.contains(&Suite::Tiers),
+            "--tier-sizes is for the suite `tiers`, which this run does not have"
+        );
+        let settings = Settings {
+            all_reduce_type: all_reduce_type(&suites, &self.local.dtype)?,
+            suites,
+            size: self.size,
+            matrix: self.matrix,
+            tier_sizes: self.tier_sizes.into_iter().map(usize::from).collect(),
+            ranks: self.job.gpus(None),
+            duration: self.duration,
+            local: self.local,
+            ..Settings::default()
+        };
         self.job.execute(settings, &self.catalog, self.resume)
+    }
+}
+
+/// `--dtype` is for the GEMMs of a run that has any, and otherwise for its all-reduces.
+fn all_reduce_type(suites: &[Suite], dtypes: &[DataType]) -> Result<Option<DataType>> {
+    let has = |operation| suites.iter().any(|suite| suite.operation() == operation);
+    if has(Operation::Gemm) || !has(Operation::Collective) {
+        return Ok(None);
+    }
+    match dtypes {
+        [] => Ok(None),
+        [DataType::Fp8] => bail!("all-reduce does not run on fp8; choose another --dtype"),
+        [dtype] => Ok(Some(*dtype)),
+        _ => bail!("the all-reduce suites take one --dtype; for several, use `collbench sweep all_reduce -d all`"),
     }
 }
 

@@ -39,7 +39,7 @@ impl GemmTiming {
 #[serde(default)]
 #[command(next_help_heading = "GEMM and memory")]
 pub struct LocalOptions {
-    /// Input types: fp16, bf16, fp8, int8, fp32 or fp64 [default: the first four; on a CPU, the last two]
+    /// Input types: fp16, bf16, fp8, int8, fp32 or fp64. In a run without GEMMs, the type of its all-reduces [default: the first four; on a CPU, the last two]
     #[arg(long, value_name = "TYPE,...", value_delimiter = ',', value_parser = GemmSpec::parse_type, value_hint = clap::ValueHint::Other)]
     pub dtype: Vec<DataType>,
     /// [Bx]MxNxK, or [Bx]MxK@[Bx]KxN to broadcast [default: cubes of 2048, 3072 and 4096; less on a CPU]

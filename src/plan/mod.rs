@@ -12,7 +12,7 @@ mod sweep;
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 pub use effort::Effort;
@@ -24,9 +24,9 @@ pub use sweep::{Average, SweepOptions};
 
 use self::local::LocalWork;
 use crate::record::{CopyDirection, Suite};
-use crate::topology::Graph;
+use crate::topology::{Graph, Group};
 use crate::units::{Bytes, MAX_RANKS, Rank};
-use crate::work::{Collective, CollectiveSpec, End, Engine, Flow, Transfer, Work};
+use crate::work::{Collective, CollectiveSpec, DataType, End, Engine, Flow, Transfer, Work};
 
 const SMALL_MESSAGE: Bytes = Bytes(8);
 const LARGEST_MPI_MESSAGE: Bytes = Bytes(i32::MAX as u64);
@@ -76,6 +76,11 @@ impl Plan {
             "a size of {} bytes ({largest}) is too large: one MPI message holds less than 2 GiB of memory",
             largest.0
         );
+        if let (BackendKind::Host, Some(dtype @ (DataType::Fp16 | DataType::Bf16))) =
+            (settings.backend, settings.all_reduce_type)
+        {
+            bail!("MPI has no all-reduce of {dtype}; on the host backend, --dtype can be fp32, fp64 or int8");
+        }
         let mut plan = Self::default();
         let pairs = matrix::pairs(graph, settings.matrix, settings.seed);
         let all_pairs = ranks * ranks.saturating_sub(1) / 2;
@@ -152,8 +157,10 @@ fn cases(
 ) -> Result<Vec<Vec<Case>>> {
     let bytes = if suite.is_latency() { SMALL_MESSAGE } else { settings.message_size() };
     let transfer = |flows, engine| Work::Transfer(Transfer { flows, engine, bytes });
+    let usual = CollectiveSpec::ALL_REDUCE;
+    let spec = CollectiveSpec { dtype: settings.all_reduce_type.unwrap_or(usual.dtype), ..usual };
     let all_reduce = |ranks: &[Rank], bytes: Bytes| {
-        Work::Collective(Collective::new(CollectiveSpec::ALL_REDUCE, ranks.to_vec(), bytes.max(SMALL_MESSAGE)))
+        Work::Collective(Collective::new(spec, ranks.to_vec(), bytes.max(SMALL_MESSAGE)))
     };
     let each_way = |engine| {
         let copy = |from, to| Case::new(transfer(vec![Flow::between(from, to)], engine));
@@ -189,7 +196,7 @@ fn cases(
         }
         Suite::Tiers => {
             let sizes = TIER_DIVISORS.map(|divisor| Bytes(bytes.0 / divisor));
-            let groups = graph.groups().into_iter();
+            let groups = tier_groups(graph, &settings.tier_sizes)?.into_iter();
             groups
                 .map(|group| sizes.map(|size| Case::on_group(&group, all_reduce(&group.ranks, size))))
                 .map(|cases| cases.into_iter().dedup().collect())
@@ -205,6 +212,18 @@ fn cases(
         Suite::GemmLayouts => local.layout_steps(&graph.topology_order())?,
         Suite::MemoryLadder => local.ladder_steps(graph.topology_order()[0])?,
     })
+}
+
+fn tier_groups(graph: &Graph, sizes: &[usize]) -> Result<Vec<Group>> {
+    if sizes.is_empty() {
+        return Ok(graph.groups());
+    }
+    let mut groups = Vec::new();
+    for &size in sizes.iter().sorted().dedup() {
+        ensure!(size <= graph.ranks(), "--tier-sizes asks for {size} cards, but the job has {} ranks", graph.ranks());
+        groups.extend(graph.groups_of_size(size));
+    }
+    Ok(groups)
 }
 
 /// Puts each step in the first round after the last one that uses any of its hosts.

@@ -9,7 +9,7 @@ use super::sweep::SweepOptions;
 pub use crate::record::BackendKind;
 use crate::record::Suite;
 use crate::units::Bytes;
-use crate::work::Fault;
+use crate::work::{DataType, Fault};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -33,6 +33,10 @@ pub struct Settings {
     pub ranks: Option<usize>,
     pub size: Option<Bytes>,
     pub matrix: Coverage,
+    /// The numbers of cards in the groups of `tiers`. Empty for all that the tree gives.
+    pub tier_sizes: Vec<usize>,
+    /// Of the all-reduce suites, if not FP32.
+    pub all_reduce_type: Option<DataType>,
     /// The deadline of one step.
     pub timeout: Duration,
     /// The user gave no `--timeout`, so a step may be taken for hung sooner, once like steps have finished.

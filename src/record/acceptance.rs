@@ -49,6 +49,9 @@ pub struct Acceptance {
     /// Bus bandwidth in GB/s of a group's all-reduce, at its best size.
     #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "filled")]
     pub tiers: Floors<Tier>,
+    /// The same by the number of cards in the group, whatever the layout. Spread groups do not count.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "filled")]
+    pub tier_sizes: Floors<usize>,
     /// Bus bandwidth in GB/s of a swept collective, at its best size.
     #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "filled")]
     pub sweep: Floors<CollectiveOp>,
@@ -58,6 +61,12 @@ pub struct Acceptance {
     /// GB/s of a card's own memory, with its best kernel.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "given")]
     pub memory: Option<Limit<Positive>>,
+}
+
+impl Acceptance {
+    pub fn requires_nothing(&self) -> bool {
+        Self { name: None, source: None, ..self.clone() } == Self::default()
+    }
 }
 
 pub type Floors<K> = BTreeMap<K, Limit<Positive>>;
@@ -126,9 +135,16 @@ pub struct Sourced<T> {
     pub value: T,
     pub basis: Option<Basis>,
     pub source: Option<String>,
+    /// For a class of path, a tier or `uplink`: the requirement is dropped if the machine is known to have no such part.
+    #[serde(default, rename = "if-present", skip_serializing_if = "std::ops::Not::not")]
+    pub if_present: bool,
 }
 
 impl<T> Limit<T> {
+    pub fn is_only_if_present(&self) -> bool {
+        matches!(self, Self::Sourced(Sourced { if_present: true, .. }))
+    }
+
     pub fn value(&self) -> &T {
         match self {
             Self::Bare(value) | Self::Sourced(Sourced { value, .. }) => value,

@@ -96,12 +96,16 @@ impl<'a> Listing<'a> {
             (self.suite != Suite::HostCopy, self.rows.iter().any(|row| expected(row).is_some()));
         let header =
             std::iter::once(first).chain(has_ranks.then_some("ranks")).chain(self.series.iter().map(String::as_str));
-        let header = header.chain(has_expected.then_some("expected")).collect_vec();
+        let has_size = self.suite == Suite::Tiers;
+        let header = header.chain(has_expected.then_some("expected")).chain(has_size.then_some("size")).collect_vec();
         let rows = self.rows.iter().map(|row| {
             let cells = std::iter::once(row.name.clone())
                 .chain(has_ranks.then(|| row.ranks.clone()))
                 .chain(row.cells.iter().copied().map(result));
-            cells.chain(has_expected.then(|| number(expected(row)))).collect()
+            cells
+                .chain(has_expected.then(|| number(expected(row))))
+                .chain(has_size.then(|| row.size().to_string()))
+                .collect()
         });
         Table {
             rows: rows.collect(),
@@ -120,7 +124,10 @@ impl<'a> Listing<'a> {
 
         let first = self.rows[0].cells.iter().flatten().next();
         let method = match (self.suite, first) {
-            (Suite::Tiers, _) => "Ranks in brackets; a bar for each message size".to_owned(),
+            (Suite::Tiers, first) => {
+                let dtype = first.and_then(|first| first.collective).map(|spec| spec.dtype.in_words() + " · ");
+                format!("{}ranks in brackets; a bar for each message size", dtype.unwrap_or_default())
+            }
             (_, Some(first)) if first.bytes.0 > 0 => format!("{} messages", first.bytes),
             _ => String::new(),
         };

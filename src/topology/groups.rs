@@ -18,7 +18,7 @@ pub enum Tier {
     Switch,
     Numa,
     Socket,
-    /// Consecutive ranks, where there is no structure to follow.
+    /// Neighbours in the tree, for a size that no switch or socket has.
     Block,
     /// One host of several.
     Node,
@@ -43,6 +43,15 @@ pub struct Group {
 impl Group {
     fn new(tier: Tier, name: String, ranks: Vec<Rank>) -> Self {
         Self { tier, short_name: name.clone(), name, ranks }
+    }
+
+    fn block(ranks: &[Rank]) -> Self {
+        Self::new(Tier::Block, format!("block {}", rank_list(ranks)), ranks.to_vec())
+    }
+
+    /// For structural groups, which are nested or apart. A group contains itself.
+    fn contains(&self, other: &Self) -> bool {
+        other.ranks.len() <= self.ranks.len() && self.ranks.contains(&other.ranks[0])
     }
 }
 
@@ -95,18 +104,39 @@ impl Graph {
         unique.dedup_by(|a, b| a.ranks == b.ranks).collect()
     }
 
-    /// The structural groups, blocks of consecutive ranks where a host has none inside, and the spread groups.
+    /// The structural groups, blocks for those of the sizes 4, 8, 16 and so on that a host lacks, and the spread groups.
     pub fn groups(&self) -> Vec<Group> {
-        let mut groups = self.structural_groups();
-        let spread = self.spread_groups(&groups);
-        let hosts = groups.iter().filter(|group| matches!(group.tier, Tier::Machine | Tier::Node));
-        let is_flat = |host: &&Group| {
-            !groups.iter().any(|inner| inner.ranks.len() < host.ranks.len() && host.ranks.contains(&inner.ranks[0]))
-        };
-        let blocks: Vec<Group> = hosts.filter(is_flat).flat_map(|host| blocks(&host.ranks)).collect();
-        groups.extend(blocks.into_iter().chain(spread));
+        let structural = self.structural_groups();
+        let mut groups = structural.clone();
+        for host in structural.iter().filter(|group| matches!(group.tier, Tier::Machine | Tier::Node)) {
+            let inside = structural.iter().filter(|group| host.contains(group)).collect_vec();
+            if inside.len() == 1 {
+                groups.extend(blocks_of_a_flat_host(&host.ranks));
+                continue;
+            }
+            for size in block_sizes(host.ranks.len()) {
+                groups.extend(blocks_for_a_missing_size(&inside, size));
+            }
+        }
+        groups.extend(self.spread_groups(&structural));
         groups.sort_by_key(|group| (group.ranks.len(), group.tier == Tier::Spread));
         groups
+    }
+
+    /// The usual groups of one size, or blocks if there are none. Empty if the job has fewer ranks.
+    pub fn groups_of_size(&self, size: usize) -> Vec<Group> {
+        let usual = self.groups().into_iter().filter(|group| group.ranks.len() == size && group.tier != Tier::Block);
+        let (structural, usual) = (self.structural_groups(), usual.collect_vec());
+        let hosts = structural.iter().filter(|group| matches!(group.tier, Tier::Machine | Tier::Node));
+        let mut blocks = Vec::new();
+        for host in hosts {
+            let inside = structural.iter().filter(|group| host.contains(group)).collect_vec();
+            blocks.extend(blocks_for_a_missing_size(&inside, size));
+        }
+        if blocks.is_empty() {
+            blocks = blocks_for_a_missing_size(&structural.iter().collect_vec(), size);
+        }
+        blocks.into_iter().chain(usual).collect()
     }
 
     /// For each size of compact group, one group of that size that takes ranks evenly from all over the machine.
@@ -121,12 +151,22 @@ impl Graph {
     }
 }
 
-fn blocks(ranks: &[Rank]) -> Vec<Group> {
-    let sizes = std::iter::successors(Some(SMALLEST_BLOCK), |size| Some(size * 2));
-    let chunks = sizes.take_while(|size| *size < ranks.len()).flat_map(|size| ranks.chunks(size));
-    chunks
-        .filter(|chunk| chunk.len() > 1)
-        .unique()
-        .map(|chunk| Group::new(Tier::Block, format!("block {}", rank_list(chunk)), chunk.to_vec()))
-        .collect()
+fn block_sizes(ranks: usize) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(SMALLEST_BLOCK), |size| Some(size * 2)).take_while(move |size| *size < ranks)
+}
+
+/// The ranks that a size leaves over form a smaller block, so that every rank is in one.
+fn blocks_of_a_flat_host(ranks: &[Rank]) -> Vec<Group> {
+    let chunks = block_sizes(ranks.len()).flat_map(|size| ranks.chunks(size));
+    chunks.filter(|chunk| chunk.len() > 1).unique().map(Group::block).collect()
+}
+
+/// Cuts the innermost groups that are larger than `size`, so that a block crosses no more links than it must.
+fn blocks_for_a_missing_size(structural: &[&Group], size: usize) -> Vec<Group> {
+    if structural.iter().any(|group| group.ranks.len() == size) {
+        return Vec::new();
+    }
+    let larger = structural.iter().filter(|group| group.ranks.len() > size).collect_vec();
+    let innermost = larger.iter().filter(|group| larger.iter().filter(|other| group.contains(other)).count() == 1);
+    innermost.flat_map(|group| group.ranks.chunks_exact(size)).map(Group::block).collect()
 }

@@ -25,5 +25,6 @@ pub mod support;
 mod survival;
 mod sweep;
 pub mod sysroot;
+mod tiers;
 mod topo;
 mod topo_corpus;
