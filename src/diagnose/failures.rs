@@ -62,14 +62,18 @@ fn errors(record: &Record, failed: &[&Measurement]) -> Option<Finding> {
 fn failure(record: &Record, failed: &[&Measurement], kind: Kind, what: &str, advice: &str) -> Option<Finding> {
     failed.first()?;
     let suites = failed.iter().map(|measurement| measurement.suite).sorted().dedup().join(", ");
-    let ranks = culprits(failed);
+    let ranks = culprits(record, failed);
     let who = match ranks[..] {
         [] => String::new(),
         [rank] => format!(", all with {}", record.describe(rank)),
         _ => format!(", on ranks {}", rank_list(&ranks)),
     };
     let line = |measurement: &&Measurement| {
-        let at = if measurement.bytes.0 > 0 { format!(" at {}", measurement.bytes) } else { String::new() };
+        let at = match &measurement.gemm {
+            Some(spec) => format!(", {spec}"),
+            None if measurement.bytes.0 > 0 => format!(" at {}", measurement.bytes),
+            None => String::new(),
+        };
         let cause = measurement.error.as_deref().unwrap_or("no detail");
         format!("{} on {}{at}: {cause}", measurement.suite, rank_list(&measurement.ranks))
     };
@@ -83,15 +87,30 @@ fn failure(record: &Record, failed: &[&Measurement], kind: Kind, what: &str, adv
     })
 }
 
-/// The ranks that failed on their own or, failing that, the one rank that was in every failure.
-fn culprits(failed: &[&Measurement]) -> Vec<Rank> {
+/// The ranks that failed on their own; else the one that was in every failure; else those that never succeeded in
+/// these suites while others did, if every failure has one of them.
+fn culprits(record: &Record, failed: &[&Measurement]) -> Vec<Rank> {
     let alone =
         failed.iter().filter(|measurement| measurement.ranks.len() == 1).map(|measurement| measurement.ranks[0]);
     let alone: BTreeSet<Rank> = alone.collect();
     if !alone.is_empty() {
         return alone.into_iter().collect();
     }
-    rank_in_all(failed).into_iter().collect()
+    if let Some(rank) = rank_in_all(failed) {
+        return vec![rank];
+    }
+    let suites = failed.iter().map(|measurement| measurement.suite).unique();
+    let succeeded = suites.flat_map(|suite| record.suite(suite)).filter(|measurement| measurement.status == Status::Ok);
+    let sound: BTreeSet<Rank> = succeeded.flat_map(|measurement| measurement.ranks.iter().copied()).collect();
+    let unsound = |measurement: &Measurement| {
+        measurement.ranks.iter().copied().filter(|rank| !sound.contains(rank)).collect_vec()
+    };
+    let suspects = failed.iter().map(|measurement| unsound(measurement)).collect_vec();
+    if suspects.iter().any(Vec::is_empty) {
+        return Vec::new();
+    }
+    // Only one that has failed with sound cards alone, which leaves no doubt.
+    suspects.into_iter().filter(|ranks| ranks.len() == 1).flatten().sorted().dedup().collect()
 }
 
 fn no_peer_access(record: &Record, refused: &[&Measurement]) -> Option<Finding> {

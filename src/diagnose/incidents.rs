@@ -55,7 +55,7 @@ fn causes_of<'a>(record: &'a Record, incident: &'a Incident) -> Vec<Cause<'a>> {
         return vec![Cause::Cured(workaround)];
     }
     let operation = incident.suite.map(|suite| suite.operation());
-    let is_a_failure = matches!(incident.kind, Hang | Crash | WorkerCrash | CardLost | Error);
+    let is_a_failure = matches!(incident.kind, Hang | Crash | WorkerCrash | CardLost | Error | Abandoned);
     let explains = |card: &&SetAside| {
         retry::suspects(incident).contains(&card.rank) && operation.is_none_or(|operation| card.covers(operation))
     };
@@ -88,11 +88,11 @@ fn of_card(record: &Record, card: SetAside, incidents: &[&Incident]) -> Option<F
     let crashes = [of_kind(IncidentKind::WorkerCrash), of_kind(IncidentKind::Crash)].concat();
     let name = record.describe(card.rank);
     let (kind, what) = if !hangs.is_empty() {
-        (Kind::Hang, format!("The card of {name} hangs: it was in {}", places(&hangs)))
+        (Kind::Hang, format!("The card of {name} hangs: that happened in {}", places(&hangs)))
     } else if !crashes.is_empty() {
-        (Kind::Crash, format!("Work on the card of {name} crashes: it did in {}", places(&crashes)))
+        (Kind::Crash, format!("The card of {name} crashes its worker: that happened in {}", places(&crashes)))
     } else if !losses.is_empty() {
-        (Kind::CardLost, format!("The card of {name} could not be used in {}", places(&losses)))
+        (Kind::CardLost, format!("The card of {name} could not be opened, or did not answer"))
     } else {
         // Its errors are the results of its measurements, and have a finding there.
         return None;
@@ -127,7 +127,7 @@ fn everywhere(record: &Record, operation: Operation, incidents: &[&Incident]) ->
     let has_hung = incidents.iter().any(|incident| incident.kind == IncidentKind::Hang);
     let steps = counted(incidents.iter().map(|incident| &incident.step).unique().count(), "step");
     let summary = format!(
-        "These {} wherever they were tried, so the run left out the rest after {steps}: {kinds}. No single card can be blamed.",
+        "{steps} {}, and no step like them worked, so the run left out the other {kinds}. No single card can be blamed.",
         if has_hung { "hung" } else { "crashed" }
     );
     Finding {

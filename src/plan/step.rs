@@ -155,6 +155,14 @@ impl Step {
         self.with_cases(self.cases.iter().filter_map(|case| case.without(self.suite, gone)).collect())
     }
 
+    /// For a GEMM on many cards at once, a step for each of them on its own. Otherwise none.
+    pub fn each_card_alone(&self) -> Vec<Self> {
+        let parts = self.cases.iter().find(|case| case.with_each_card).map(Case::parts).unwrap_or_default();
+        let alone =
+            |(_, part): (Rank, Case)| Self::new(self.suite, vec![Case::labelled(Measurement::ALONE, part.work)]);
+        parts.into_iter().map(alone).collect()
+    }
+
     /// Identifies the part of the step that begins with `case`.
     pub fn id_from(&self, case: &Case, graph: &Graph) -> StepId {
         let first = case.measurement(self.suite, Status::Ok).id();

@@ -26,6 +26,8 @@ pub enum Cause {
     NoPeerAccess,
     /// Sharing a buffer between processes failed, which says nothing about the link.
     Ipc,
+    /// The worker process died. The status is `timeout`, as for any step that gave no answer.
+    Crash,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]

@@ -72,7 +72,7 @@ pub fn why_unmeasured(measurement: &Measurement) -> NoFigure {
         (_, Some(Cause::NoPeerAccess)) => NoFigure::NoPeerAccess,
         (Status::Ok | Status::Unsupported, _) => NoFigure::NotAvailable,
         (Status::WrongData, _) => NoFigure::WrongData,
-        (Status::Error, _) => NoFigure::Error,
+        (Status::Error, _) | (_, Some(Cause::Crash)) => NoFigure::Error,
         (Status::Timeout, _) => NoFigure::Hang,
     }
 }

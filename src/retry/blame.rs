@@ -4,18 +4,19 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
+use super::Successes;
 use super::failure::Failure;
 use crate::record::SetAside;
 use crate::units::Rank;
 
 /// The lost cards, and the fewest others that two failures each have in common.
-pub fn cards_to_set_aside(failures: &[&Failure], lost: &BTreeSet<Rank>) -> Vec<SetAside> {
+pub fn cards_to_set_aside(failures: &[&Failure], lost: &BTreeSet<Rank>, working: &Successes) -> Vec<SetAside> {
     let mut cards = lost.iter().map(|&rank| SetAside { rank, operation: None }).collect_vec();
     let counts = failures.iter().flat_map(|failure| failure.suspects.iter().copied()).counts();
     // The least often seen come first, and so are the first to be cleared.
     let seen_twice = counts.iter().filter(|(rank, count)| **count > 1 && !lost.contains(rank));
     let seen_twice = seen_twice.sorted_by_key(|(rank, count)| (**count, **rank)).map(|(rank, _)| *rank);
-    let candidates = seen_twice.filter_map(|rank| case_against(rank, failures)).collect_vec();
+    let candidates = seen_twice.filter_map(|rank| case_against(rank, failures, working)).collect_vec();
     cards.extend(&candidates);
 
     // A sound card that was paired with two sick ones is in two failures too, but those are explained without it.
@@ -27,15 +28,15 @@ pub fn cards_to_set_aside(failures: &[&Failure], lost: &BTreeSet<Rank>) -> Vec<S
             !failure.names_its_suspects() && cards.iter().any(by)
         };
         let left = failures.iter().copied().filter(|failure| !is_explained(failure)).collect_vec();
-        cards.extend(case_against(candidate.rank, &left));
+        cards.extend(case_against(candidate.rank, &left, working));
     }
     cards.sort_by_key(|card| card.rank);
     cards
 }
 
 /// Sets the card aside from the one operation in which its failures were, or from all if they were in several.
-fn case_against(rank: Rank, failures: &[&Failure]) -> Option<SetAside> {
-    let own = failures.iter().copied().filter(|failure| failure.suspects.contains(&rank)).collect_vec();
+fn case_against(rank: Rank, failures: &[&Failure], working: &Successes) -> Option<SetAside> {
+    let own = failures.iter().copied().filter(|failure| counts_against(rank, failure, working)).collect_vec();
     let mut operations = BTreeSet::new();
     for (index, first) in own.iter().enumerate() {
         for second in own[index + 1..].iter().filter(|second| point_at_one_card(first, second)) {
@@ -44,6 +45,13 @@ fn case_against(rank: Rank, failures: &[&Failure]) -> Option<SetAside> {
     }
     let first = *operations.first()?;
     Some(SetAside { rank, operation: (operations.len() == 1).then_some(first) })
+}
+
+/// A card that has succeeded at the same work is not held to a failure that it shares with one that never has.
+fn counts_against(rank: Rank, failure: &Failure, working: &Successes) -> bool {
+    let has_worked = |rank: &Rank| working.has_card(failure.id.kind(), *rank);
+    let is_cleared = !failure.names_its_suspects() && has_worked(&rank) && !failure.suspects.iter().all(has_worked);
+    failure.suspects.contains(&rank) && !is_cleared
 }
 
 /// For two failures that share a suspect.

@@ -6,6 +6,7 @@
 
 mod blame;
 mod failure;
+mod successes;
 #[cfg(test)]
 mod tests;
 pub mod workarounds;
@@ -15,14 +16,15 @@ use std::collections::{BTreeSet, HashSet};
 use itertools::Itertools;
 
 pub use failure::suspects;
+pub use successes::Successes;
 
 use self::failure::Failure;
-use crate::record::{Incident, LeftOut, StepId, StepKind, Suite, Workaround, WorkedBefore};
+use crate::record::{Incident, LeftOut, Reach, StepId, StepKind, Suite, Workaround, WorkedBefore};
 use crate::units::Rank;
 
 /// How often a step is tried in the same environment. A workaround thus gets its turn only after a second hang.
 const MAX_ATTEMPTS: usize = 2;
-/// A kind of step is given up once this many different ones have failed and none has worked.
+/// A kind of step is given up once none has worked, and this many have failed that share no card, or twice as many that do.
 const MAX_FAILED_STEPS: usize = 4;
 /// The same, once another kind of the same operation has been given up.
 const MAX_FAILED_STEPS_OF_A_FURTHER_KIND: usize = 2;
@@ -32,8 +34,9 @@ const MAX_FAILED_SIZES: usize = 6;
 /// All that the policy goes by.
 pub struct History<'a> {
     pub incidents: &'a [Incident],
-    /// The kinds of step of which one has succeeded.
-    pub working: &'a HashSet<StepKind>,
+    pub working: &'a Successes,
+    /// The ranks of each socket.
+    pub sockets: &'a [Vec<Rank>],
     /// The cards that could not be opened, or did not answer a new worker.
     pub lost: &'a BTreeSet<Rank>,
     /// The workarounds that this job can apply, in the order in which to try them.
@@ -60,14 +63,6 @@ pub enum Turn {
     Last,
 }
 
-/// What has succeeded so far of a kind's operation and reach.
-pub fn worked_before(kind: StepKind, working: &HashSet<StepKind>) -> Option<WorkedBefore> {
-    if working.contains(&kind) {
-        return Some(WorkedBefore::SameKind);
-    }
-    working.iter().any(|other| other.any_size() == kind.any_size()).then_some(WorkedBefore::OtherSizes)
-}
-
 pub struct Policy<'a> {
     history: History<'a>,
     failures: Vec<Failure<'a>>,
@@ -79,7 +74,7 @@ impl<'a> Policy<'a> {
         let failures = history.incidents.iter().filter_map(Failure::of).collect();
         let mut policy = Self { history, failures, left_out: LeftOut::default() };
         let evidence = policy.failures.iter().filter(|failure| policy.points_at_cards(failure)).collect_vec();
-        policy.left_out.cards = blame::cards_to_set_aside(&evidence, policy.history.lost);
+        policy.left_out.cards = blame::cards_to_set_aside(&evidence, policy.history.lost, policy.history.working);
         policy.left_out.kinds = policy.kinds_to_give_up();
         policy
     }
@@ -123,7 +118,7 @@ impl<'a> Policy<'a> {
     }
 
     fn works(&self, kind: StepKind) -> bool {
-        self.history.working.contains(&kind)
+        self.history.working.has(kind)
     }
 
     fn has_card_set_aside(&self, step: &StepId) -> bool {
@@ -195,7 +190,8 @@ impl<'a> Policy<'a> {
         for kind in failed.iter().map(|step| step.kind()).unique() {
             let is_further = kinds.iter().any(|earlier| earlier.operation == kind.operation);
             let most = if is_further { MAX_FAILED_STEPS_OF_A_FURTHER_KIND } else { MAX_FAILED_STEPS };
-            if failed.iter().filter(|step| step.kind() == kind).count() >= most {
+            let steps = failed.iter().copied().filter(|step| step.kind() == kind).collect_vec();
+            if are_too_many_for_a_few_cards(&steps, most) && self.are_on_every_socket(kind, &steps) {
                 kinds.push(kind);
             }
         }
@@ -210,4 +206,24 @@ impl<'a> Policy<'a> {
         }
         kinds
     }
+
+    /// One sick socket must not end the steps within the others.
+    fn are_on_every_socket(&self, kind: StepKind, steps: &[&StepId]) -> bool {
+        let gone = self.left_out.ranks(kind.operation);
+        let has_steps = |socket: &&Vec<Rank>| socket.iter().filter(|rank| !gone.contains(rank)).count() > 1;
+        let has_failed = |socket: &Vec<Rank>| steps.iter().any(|step| socket.contains(&step.ranks[0]));
+        kind.reach != Reach::OneSocket || self.history.sockets.iter().filter(has_steps).all(has_failed)
+    }
+}
+
+/// Two sick cards fail in many pairs, so pairs count in full only where they share no card.
+fn are_too_many_for_a_few_cards(steps: &[&StepId], most: usize) -> bool {
+    let (mut seen, mut apart) = (HashSet::<Rank>::new(), 0);
+    for step in steps {
+        if step.ranks.len() > 2 || step.ranks.iter().all(|rank| !seen.contains(rank)) {
+            seen.extend(&step.ranks);
+            apart += 1;
+        }
+    }
+    apart >= most || steps.len() >= 2 * most.max(MAX_FAILED_STEPS)
 }

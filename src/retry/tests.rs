@@ -60,9 +60,10 @@ fn cured(workaround: Workaround, worked_before: Option<WorkedBefore>, id: StepId
 
 /// `working` has a step of each kind that has succeeded.
 fn ask<T>(incidents: &[Incident], working: &[StepId], question: impl FnOnce(&Policy) -> T) -> T {
-    let (working, lost) = (working.iter().map(StepId::kind).collect(), BTreeSet::new());
+    let (mut successes, lost) = (Successes::default(), BTreeSet::new());
+    working.iter().for_each(|step| successes.add(step.kind(), &step.ranks));
     let available = [Workaround::SocketInterface("eth1".to_owned()), SIMPLE, NO_P2P];
-    question(&Policy::new(History { incidents, working: &working, lost: &lost, available: &available }))
+    question(&Policy::new(History { incidents, working: &successes, sockets: &[], lost: &lost, available: &available }))
 }
 
 fn run(turn: Turn, workarounds: &[Workaround]) -> Action {
@@ -82,6 +83,8 @@ fn which_cards_are_set_aside() {
         ("two absent twice", vec![hang_of(&[3, 5], gemm()), hang_of(&[3, 5], gemm())], from(gemms, &[3, 5])),
         ("one pair twice", vec![hang(pair(3, 7)), hang(pair(3, 7))], vec![]),
         ("in two pairs", vec![hang(pair(3, 7)), hang(pair(3, 8))], from(collectives, &[3])),
+        ("but it has worked, and they never", vec![hang(pair(14, 7)), hang(pair(14, 8))], vec![]),
+        ("it has worked, and so have they", vec![hang(pair(14, 15)), hang(pair(14, 13))], from(collectives, &[14])),
         ("in two operations", vec![hang_of(&[3], gemm()), hang(pair(3, 8))], from(None, &[3])),
         ("and in a large group", vec![hang_of(&[3], gemm()), hang(group)], vec![]),
         ("a copy's source may be sound", vec![hang_of(&[2], copy(2, 5)), hang_of(&[2], copy(2, 5))], vec![]),
@@ -95,7 +98,11 @@ fn which_cards_are_set_aside() {
         ("the host went down", vec![incident(Crash, pair(3, 7), &[]), incident(Crash, pair(3, 8), &[])], from(collectives, &[3])),
     ];
     for (name, incidents, cards) in table {
-        assert_eq!(ask(&incidents, &[pair(0, 1), copy(0, 1)], |policy| policy.left_out.cards.clone()), cards, "{name}");
+        assert_eq!(
+            ask(&incidents, &[pair(14, 15), pair(12, 13), copy(14, 15)], |policy| policy.left_out.cards.clone()),
+            cards,
+            "{name}"
+        );
     }
 }
 

@@ -113,6 +113,9 @@ impl<'q, 'a> Queue<'q, 'a> {
 
     /// Makes the communicators of the steps to come, for groups that share no rank at the same time.
     fn make_communicators(&mut self) -> Result<(), Halt> {
+        if self.runner.has_lost_a_shared_worker() {
+            return Ok(());
+        }
         let workarounds = self.runner.workers.in_force.clone();
         let batches = self.runner.with_policy(|policy| {
             let communicators = self.runner.context.communicators.borrow();
@@ -154,6 +157,9 @@ impl<'q, 'a> Queue<'q, 'a> {
             }
         }
         for (_, rest) in self.runner.run_steps(steps, self.method(false, workarounds))? {
+            if let Some(rest) = rest.as_ref().filter(|_| self.runner.has_lost_a_shared_worker()) {
+                self.waiting.splice(0..0, rest.each_card_alone());
+            }
             self.waiting.extend(rest);
             (self.must_connect, self.may_be_urgent) = (true, true);
         }

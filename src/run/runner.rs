@@ -18,8 +18,8 @@ use super::workers::Workers;
 use crate::folder::Entry;
 use crate::plan::{Step, costs};
 use crate::ranks::{Coordinator, Fate, Request, RequestGroup};
-use crate::record::{Incident, IncidentKind, Measurement, Operation, Reach, Status, StepKind, Suite, Workaround};
-use crate::retry::{History, Policy};
+use crate::record::{Incident, IncidentKind, Operation, Reach, Status, StepKind, Suite, Workaround};
+use crate::retry::{History, Policy, Successes};
 use crate::telemetry::Load;
 use crate::units::{Rank, rank_list};
 
@@ -31,6 +31,8 @@ pub struct Runner<'a> {
     pub context: StepContext<'a>,
     pub workers: Workers,
     pub progress: Progress,
+    /// The ranks of each socket.
+    sockets: Vec<Vec<Rank>>,
     sensors: Sensors,
     last_report: Instant,
     /// The suite in progress, and the time on the clock up to which the journal knows of its seconds.
@@ -48,9 +50,12 @@ impl<'a> Runner<'a> {
         let (record, graph) = (journal.record(), journal.record().graph());
         let communicators =
             if record.on_cpus() { Communicators::default() } else { Communicators::for_gpus(record.device_ids()) };
-        let kind =
-            |done: &Measurement| StepKind::new(done.suite, done.bytes, Reach::of(done.suite, &done.ranks, &graph));
-        let working = record.measurements.iter().filter(|done| done.status == Status::Ok).map(kind).collect();
+        let mut working = Successes::default();
+        for done in record.measurements.iter().filter(|done| done.status == Status::Ok) {
+            working.add(StepKind::new(done.suite, done.bytes, Reach::of(done.suite, &done.ranks, &graph)), &done.ranks);
+        }
+        let is_near = |a: &Rank, b: &Rank| Reach::of(Suite::Pairs, &[*a, *b], &graph) == Reach::OneSocket;
+        let sockets = graph.topology_order().chunk_by(is_near).map(<[Rank]>::to_vec).collect();
         let context = StepContext {
             journal: shared,
             settings: journal.settings().clone(),
@@ -67,10 +72,18 @@ impl<'a> Runner<'a> {
             context,
             workers,
             progress,
+            sockets,
             sensors: Sensors::default(),
             last_report: Instant::now(),
             timed: (None, 0.0),
         }
+    }
+
+    /// Whether one worker drives every card and has died before. Its death says nothing of which card was at fault,
+    /// unless the cards work apart.
+    pub fn has_lost_a_shared_worker(&self) -> bool {
+        let is_crash = |incident: &Incident| incident.kind == IncidentKind::WorkerCrash;
+        self.coordinator.has_one_worker() && self.context.journal.lock().record().incidents.iter().any(is_crash)
     }
 
     /// Seconds since the job began: virtual ones in the simulator.
@@ -102,6 +115,7 @@ impl<'a> Runner<'a> {
         ask(&Policy::new(History {
             incidents: &incidents,
             working: &working,
+            sockets: &self.sockets,
             lost: &self.workers.lost,
             available: &self.workers.available,
         }))
@@ -110,13 +124,16 @@ impl<'a> Runner<'a> {
     /// Runs steps that share no rank at the same time. Returns what is left of each one that failed, by its place in
     /// `steps`. By then their workers have been replaced.
     pub fn run_steps(&mut self, steps: &[Step], method: Method) -> Result<Vec<(usize, Option<Step>)>, Halt> {
-        let setbacks = self.drive(steps, Method { among_others: steps.len() > 1, ..method })?;
+        let mut setbacks = self.drive(steps, Method { among_others: steps.len() > 1, ..method })?;
         if setbacks.iter().any(|setback| setback.has_silent_rank || !self.workers.can_be_replaced(self.coordinator)) {
             // Here an error that left others waiting is a hang too, since nothing can free them.
             let incidents = setbacks.into_iter().map(|setback| setback.incident);
             return Err(Halt::Hang(
                 incidents.map(|incident| Incident { kind: IncidentKind::Hang, ..incident }).collect(),
             ));
+        }
+        if self.coordinator.has_one_worker() {
+            join_crashes(&mut setbacks);
         }
         let (mut ranks, mut rests) = (Vec::new(), Vec::new());
         for Setback { slot, incident, rest, .. } in setbacks {
@@ -245,6 +262,19 @@ impl<'a> Runner<'a> {
             self.context.journal.append(Entry::Seconds { suite, seconds: now - since })?;
         }
         Ok(())
+    }
+}
+
+/// A worker that dies in several steps at once has crashed once, and none of the steps can be blamed for it.
+fn join_crashes(setbacks: &mut [Setback]) {
+    let all = setbacks.iter_mut().map(|setback| &mut setback.incident);
+    let crashes = all.filter(|incident| incident.kind == IncidentKind::WorkerCrash).collect_vec();
+    if crashes.len() < 2 {
+        return;
+    }
+    let absent = crashes.iter().flat_map(|crash| crash.absent.clone()).sorted().collect_vec();
+    for crash in crashes {
+        (crash.id, crash.absent) = (None, absent.clone());
     }
 }
 

@@ -42,6 +42,10 @@ impl Stall {
         self.error.as_ref().filter(|_| self.silent.is_empty() && self.lost.iter().all(only_waits))
     }
 
+    pub fn has_a_death(&self) -> bool {
+        self.lost.iter().any(|(_, lost)| matches!(lost.fate, Fate::Died(_)))
+    }
+
     pub fn incident(&self, step: &InFlight, neighbours: Option<&[(Rank, u32)]>) -> Incident {
         let mut evidence = self.evidence();
         if let Some((rank, failure)) = self.cause() {

@@ -1,7 +1,7 @@
 //! One attempt at a step, the same on every backend: connect, measure, put on record, release.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,8 +18,8 @@ use crate::folder::{Entry, InFlight};
 use crate::plan::{Effort, Settings, Step};
 use crate::ranks::deadlines::{FinishedSteps, StepSize};
 use crate::ranks::{Reply, Request, RequestGroup, Response};
-use crate::record::{Circumstances, Incident, IncidentKind, Measurement, Status, StepKind, Workaround};
-use crate::retry::{self, workarounds};
+use crate::record::{Cause, Circumstances, Incident, IncidentKind, Measurement, Status, Workaround};
+use crate::retry::{Successes, workarounds};
 use crate::topology::Graph;
 use crate::units::{Rank, figure, rank_list};
 use crate::work::Work;
@@ -35,8 +35,7 @@ pub struct StepContext<'a> {
     pub executor: StepExecutor,
     pub communicators: RefCell<Communicators>,
     pub finished: RefCell<FinishedSteps>,
-    /// The kinds of step of which one has succeeded.
-    pub working: RefCell<HashSet<StepKind>>,
+    pub working: RefCell<Successes>,
     /// Measurements that the progress display has yet to hear of.
     pub filed: RefCell<Vec<Measurement>>,
 }
@@ -116,7 +115,7 @@ impl<'a> StepRun<'a> {
             let has_error = measurements.iter().any(|done| matches!(done.status, Status::Error | Status::Unsupported));
             if measurements.iter().all(|done| done.status == Status::Ok) {
                 self.context.finished.borrow_mut().add(size, self.spent.get());
-                self.context.working.borrow_mut().extend(in_flight.id.as_ref().map(|id| id.kind()));
+                in_flight.id.iter().for_each(|id| self.context.working.borrow_mut().add(id.kind(), &id.ranks));
             }
             self.file(measurements)?;
             if (has_error || number + 1 == parts.len())
@@ -147,7 +146,7 @@ impl<'a> StepRun<'a> {
         let circumstances = Circumstances {
             under: self.method.workarounds.to_vec(),
             while_connecting: false,
-            worked_before: retry::worked_before(id.kind(), &context.working.borrow()),
+            worked_before: context.working.borrow().like(id.kind()),
             among_others: self.method.among_others,
         };
         let (name, ranks) = (self.step.name_from(case), id.ranks.clone());
@@ -229,8 +228,12 @@ impl<'a> StepRun<'a> {
             self.file(self.all_failed(part, &self.named(*rank, failure.clone())))?;
             return Ok(self.setback(stall, &in_flight, part[0] + part.len()));
         }
-        let reason = format!("no result within {} s", figure(self.spent.get().as_secs_f64()));
-        let mut timeouts = self.all_failed(part, &Failure::timeout(reason));
+        let failure = if stall.has_a_death() {
+            Failure { cause: Some(Cause::Crash), ..Failure::timeout("a worker process died") }
+        } else {
+            Failure::timeout(format!("no result within {} s", figure(self.spent.get().as_secs_f64())))
+        };
+        let mut timeouts = self.all_failed(part, &failure);
         // A suspect or a soak keeps the figure that it has. The hang itself is on record as an incident.
         timeouts.retain(|timeout| self.context.journal.lock().find(&timeout.id()).is_none());
         self.file(timeouts)?;

@@ -27,8 +27,8 @@ const SIXTEEN: Machine = Machine { cards: 16, launched: true };
 impl Machine {
     #[track_caller]
     fn run(self, suites: &str, settings: &str, exit: i32) -> Value {
-        let (scratch, arguments) =
-            (Scratch::default(), format!("{suites} {SMALL} --dtype fp16,fp8 --search 0 {TIMEOUT}"));
+        let dtypes = if suites.is_empty() || suites.contains("gemm") { "--dtype fp16,fp8" } else { "" };
+        let (scratch, arguments) = (Scratch::default(), format!("{suites} {SMALL} {dtypes} --search 0 {TIMEOUT}"));
         let command = if self.launched { scratch.mpirun(self.cards, &arguments) } else { scratch.command(&arguments) };
         on_double(command, self.cards, settings).exits(exit);
         scratch.results("run")
@@ -65,8 +65,10 @@ impl Machine {
 
     fn a_worker_dies(self) {
         let results = self.run("", "INJECT=kill:hipMemcpyAsync:card=3:peer=1:once=fired", 1);
-        assert_eq!(summary(&results), ["fail crash [3]"]);
-        assert!(findings(&results, "crash")[0]["evidence"][0].as_str().unwrap().contains("hipMemcpyAsync"));
+        // Without a launcher both cards of the copy are in the one worker, and the other may have been busy too.
+        let alarms = summary(&results);
+        assert!(alarms == ["fail crash [3]"] || (!self.launched && alarms == ["fail crash [1,3]"]), "{alarms:?}");
+        assert!(findings(&results, "crash")[0]["evidence"].to_string().contains("hipMemcpyAsync"));
         assert_eq!(results["missing"], json!([]));
         Self::assert_measured(&results, [self.cards; 2]);
     }
@@ -116,7 +118,10 @@ fn sixteen_cards_give_up_on_a_deadlock_that_nothing_cures() {
     let results = SIXTEEN.run("", "INJECT=stream-hang:ncclAllReduce:max-bytes=512", 1);
     assert_eq!(summary(&results), ["fail hang []"]);
     assert_eq!(results["missing"], json!(["pairs-latency: 120 of 120 measurements"]));
-    assert!(results["incidents"].as_array().unwrap().len() <= 6, "{:#}", results["incidents"]);
+    // Pairs that connect at the same time hang within one timeout.
+    let (at_once, in_turn): (Vec<_>, Vec<_>) =
+        results["incidents"].as_array().unwrap().iter().partition(|incident| incident["among_others"] == true);
+    assert!(in_turn.len() <= 6 && at_once.len() <= 8, "{:#}", results["incidents"]);
 }
 
 #[test]
@@ -133,7 +138,30 @@ fn a_card_that_cannot_be_opened_stops_no_other() {
     for machine in SMALL_MACHINES {
         let results = machine.run("", "INJECT=error:hipStreamCreateWithFlags:card=0", 1);
         assert_eq!(summary(&results), ["fail card-lost [0]"]);
+        assert!(findings(&results, "tiers").is_empty(), "a card without figures makes no tier");
         Machine::assert_measured(&results, [4; 2]);
+    }
+}
+
+#[test]
+fn a_card_that_cannot_set_up_its_own_work_costs_no_other_its_figure() {
+    for (suite, call) in [("gemm", "hipblasLtCreate"), ("memory", "hipModuleLoadData")] {
+        let results = SMALL_MACHINES[0].run(suite, &format!("INJECT=error:{call}:card=1"), 1);
+        assert_eq!(summary(&results), ["fail error [1]"]);
+        let mut failed = all_measurements(&results).iter().filter(|entry| entry["status"] != "ok");
+        assert!(failed.all(|entry| entry["ranks"].as_array().unwrap().contains(&json!(1))), "{suite}");
+    }
+}
+
+#[test]
+fn a_card_that_kills_the_only_worker_is_named_once() {
+    for (call, sound) in [("hipblasLtMatmul", [4, 5]), ("ncclAllReduce", [5, 4])] {
+        let results = SMALL_MACHINES[1].run("gemm pairs", &format!("INJECT=kill:{call}:card=2"), 1);
+        assert_eq!(summary(&results), ["fail crash [2]"], "{call}");
+        let ok = all_measurements(&results).iter().filter(|entry| entry["status"] == "ok");
+        let gemms = ok.clone().filter(|entry| entry["all_busy"] == true).count();
+        let pairs = ok.filter(|entry| entry["suite"] == "pairs").count();
+        assert_eq!([gemms, pairs], [2 * sound[0], sound[1] * (sound[1] - 1) / 2], "{call}");
     }
 }
 

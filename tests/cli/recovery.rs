@@ -70,7 +70,7 @@ fn a_hang_of_every_pair_stops_after_a_few_and_drops_the_workaround_that_did_not_
     let results = simulate("p2p pairs --topology r9600d-8 --fault deadlock:1G", 1);
     assert_eq!(summary(&results), ["fail hang []"]);
     let finding = findings(&results, "hang")[0];
-    assert!(finding["summary"].as_str().unwrap().contains("hung wherever they were tried"), "{finding}");
+    assert!(finding["summary"].as_str().unwrap().contains("hung, and no step like them worked"), "{finding}");
     assert!(finding["advice"].as_str().unwrap().contains("NCCL_P2P_DISABLE=1 did not help"), "{finding}");
     assert!(hangs(&results) <= 10 && ok(&results, "p2p") == 56, "{:#}", results["incidents"]);
 }
@@ -113,4 +113,37 @@ fn a_soak_goes_on_without_the_card_and_ends_when_nothing_is_left() {
     assert_eq!(summary(&results), ["fail hang [1]"]);
     assert!(measurements(&results, "p2p").iter().all(|entry| entry["history"]["cycles"].as_u64() > Some(10)));
     assert!(simulate("p2p -g 2 --fault hang:1 --duration 1000h", 1)["seconds"]["p2p"].as_f64() < Some(300.0));
+}
+
+#[test]
+fn no_sound_card_is_blamed_however_many_are_sick() {
+    let mut rng = fastrand::Rng::with_seed(14);
+    for seed in 0..12 {
+        let mut ranks: Vec<usize> = (0..8).collect();
+        rng.shuffle(&mut ranks);
+        let (hanging, failing) = ranks[..rng.usize(2..=4)].split_at(2);
+        let hangs = hanging.iter().map(|rank| format!("--fault collective-hang:{rank} "));
+        let faults: String = hangs.chain(failing.iter().map(|rank| format!("--fault error:{rank} "))).collect();
+        let results = simulate(&format!("pairs --topology r9600d-8 --seed {seed} {faults}"), 1);
+        let mut blamed =
+            findings(&results, "hang").iter().map(|finding| finding["ranks"].to_string()).collect::<Vec<_>>();
+        let mut sick = hanging.iter().map(|rank| format!("[{rank}]")).collect::<Vec<_>>();
+        blamed.sort();
+        sick.sort();
+        let sound = 6 - failing.len();
+        assert_eq!((blamed, ok(&results, "pairs")), (sick, sound * (sound - 1) / 2), "seed {seed}: {faults}");
+    }
+}
+
+#[test]
+fn the_sound_pairs_are_found_when_half_of_the_cards_hang() {
+    let results = simulate("pairs --topology r9600d-4 --fault collective-hang:1 --fault collective-hang:2", 1);
+    assert_eq!((summary(&results).len(), ok(&results, "pairs")), (2, 1));
+    let socket: String = (0..8).map(|rank| format!("--fault collective-hang:{rank} ")).collect();
+    assert_eq!(ok(&simulate(&format!("pairs {socket}"), 1), "pairs"), 28);
+}
+
+#[test]
+fn two_cards_that_return_errors_are_both_named() {
+    assert_eq!(summary(&simulate("rccl --fault error:8 --fault error:9", 1)), ["fail error [8,9]"]);
 }

@@ -152,9 +152,8 @@ fn a_step_that_killed_the_job_twice_is_skipped_but_not_one_that_was_twice_told_t
         });
         format!("{}\n", json!({"incident": incident}))
     };
-    let endings: [(&dyn Fn(&Value) -> String, _, _); 2] =
-        [(&|_| String::new(), 4, "incomplete"), (&stopped, 6, "pass")];
-    for (ending, measured, verdict) in endings {
+    for (is_told, measured, verdict) in [(false, 4, "incomplete"), (true, 6, "pass")] {
+        let ending = |step: &Value| if is_told { stopped(step) } else { String::new() };
         let scratch = Scratch::default();
         scratch.run("host-copy --backend sim -g 3 --out run").exits(0);
         end_in_the_first_step(&scratch, ending);

@@ -165,10 +165,12 @@ fn inferred_groups(context: &Context, matrix: &Cells) -> Option<Finding> {
     let is_unmapped = !context.record.on_cpus() && matrix.cells.iter().all(|cell| cell.class == PathClass::Unknown);
     let groups = levels::groups(&matrix.cells, context.graph.ranks()).filter(|_| is_unmapped)?;
     let (joined, lone): (Vec<_>, Vec<_>) = groups.iter().partition(|group| group.len() > 1);
-    // A card that stands alone because it is slow has a finding of its own.
-    if joined.len() < 2
-        && lone.iter().all(|card| matrix.cells.iter().any(|cell| cell.is_slow() && card.contains(&cell.from)))
-    {
+    // A card that stands alone because it is slow, or has no figure, has a finding of its own.
+    let is_explained = |card: &&Vec<_>| {
+        let mut own = matrix.cells.iter().filter(|cell| card.contains(&cell.from)).peekable();
+        own.peek().is_none() || own.any(|cell| cell.is_slow())
+    };
+    if joined.len() < 2 && lone.iter().all(is_explained) {
         return None;
     }
     let (slowest, fastest) = matrix.cells.iter().map(|cell| cell.reference).minmax().into_option()?;

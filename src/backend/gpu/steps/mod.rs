@@ -49,7 +49,7 @@ type Offers = BTreeMap<Rank, Offer>;
 /// The phases of [`Backend`] for one kind of work. `group` is the step's communicator, if it has one.
 trait Step {
     /// Returns a further offer, if the ranks have more to agree on.
-    fn connect(&mut self, _rig: &DeviceResources, _offers: &Offers) -> Result<Option<Offer>, Failure> {
+    fn connect(&mut self, _gpu: &DeviceResources, _offers: &Offers) -> Result<Option<Offer>, Failure> {
         Ok(None)
     }
 
@@ -63,6 +63,35 @@ trait Step {
     ) -> Result<Vec<Timing>, Failure>;
     fn prime(&mut self, gpu: &DeviceResources, index: usize) -> Result<(), Failure>;
     fn check(&mut self, gpu: &DeviceResources, index: usize) -> Result<(), Failure>;
+}
+
+/// A step that could not be opened on this card, and whose other cards do not need this one.
+struct Unopened(Failure);
+
+impl Step for Unopened {
+    fn prepare(&mut self, _: &mut DeviceResources, _: &Group, _: usize) -> Result<String, Failure> {
+        Err(self.0.clone())
+    }
+
+    fn time(&mut self, _: &DeviceResources, _: &Group, _: usize, _: u32) -> Result<Vec<Timing>, Failure> {
+        Err(self.0.clone())
+    }
+
+    fn prime(&mut self, _: &DeviceResources, _: usize) -> Result<(), Failure> {
+        Err(self.0.clone())
+    }
+
+    fn check(&mut self, _: &DeviceResources, _: usize) -> Result<(), Failure> {
+        Err(self.0.clone())
+    }
+}
+
+/// For work that each card does on its own. A failure to open it is kept for this card's measurements alone.
+fn own_work(opened: Result<impl Step + 'static, Failure>) -> Box<dyn Step> {
+    match opened {
+        Ok(step) => Box::new(step),
+        Err(failure) => Box::new(Unopened(failure)),
+    }
 }
 
 pub struct GpuBackend {
@@ -117,8 +146,8 @@ impl Backend for GpuBackend {
         self.step = Some(match works.first() {
             Some(Work::Transfer(_)) | None => Box::new(transfer::Transfers::open(gpu, works, &mut offer)?),
             Some(Work::Collective(_)) => Box::new(collective::Collectives::open(gpu, &self.groups.current, works)?),
-            Some(Work::Gemm { .. }) => Box::new(gemm::Gemms::open(gpu, self.settled_gemms.clone(), works, &mut offer)?),
-            Some(Work::Memory { .. }) => Box::new(memory::MemoryKernels::open(gpu, works)?),
+            Some(Work::Gemm { .. }) => own_work(gemm::Gemms::open(gpu, self.settled_gemms.clone(), works, &mut offer)),
+            Some(Work::Memory { .. }) => own_work(memory::MemoryKernels::open(gpu, works)),
         });
         offer.token()
     }
