@@ -124,23 +124,27 @@ struct JobArgs {
 
 impl RunArgs {
     pub fn execute(self) -> Result<u8> {
+        let settings = self.settings();
+        self.job.execute(settings, &self.catalog, self.resume)
+    }
+
+    fn settings(&self) -> Result<Settings> {
         let suites = if self.suites.is_empty() { Suite::defaults() } else { self.suites.concat() };
         ensure!(
             self.tier_sizes.is_empty() || suites.contains(&Suite::Tiers),
             "--tier-sizes is for the suite `tiers`, which this run does not have"
         );
-        let settings = Settings {
+        Ok(Settings {
             all_reduce_type: all_reduce_type(&suites, &self.local.dtype)?,
             suites,
             size: self.size,
             matrix: self.matrix,
-            tier_sizes: self.tier_sizes.into_iter().map(usize::from).collect(),
+            tier_sizes: self.tier_sizes.iter().copied().map(usize::from).collect(),
             ranks: self.job.gpus(None),
             duration: self.duration,
-            local: self.local,
+            local: self.local.clone(),
             ..Settings::default()
-        };
-        self.job.execute(settings, &self.catalog, self.resume)
+        })
     }
 }
 
@@ -162,7 +166,7 @@ impl SweepArgs {
     pub fn execute(self) -> Result<u8> {
         let ranks = self.job.gpus(self.nthreads);
         let settings = Settings { suites: vec![Suite::Sweep], sweep: Some(self.sweep), ranks, ..Settings::default() };
-        self.job.execute(settings, &CatalogFile::default(), None)
+        self.job.execute(Ok(settings), &CatalogFile::default(), None)
     }
 }
 
@@ -173,15 +177,15 @@ impl JobArgs {
         gpus.filter(|gpus| *gpus > 1 || Launcher::detect().is_none())
     }
 
-    /// Starts the job, measures, and diagnoses and renders what was measured.
-    fn execute(self, settings: Settings, catalog: &CatalogFile, resume: Option<PathBuf>) -> Result<u8> {
+    /// Starts the job, measures, and diagnoses and renders what was measured. Only rank 0 reports bad settings.
+    fn execute(self, settings: Result<Settings>, catalog: &CatalogFile, resume: Option<PathBuf>) -> Result<u8> {
         let (launcher, output, quiet) = (Launcher::detect(), self.output.clone(), self.quiet);
         let ending = match launcher.filter(|launcher| launcher.rank > 0) {
             Some(follower) => run::follow(follower, self.timeout.unwrap_or(DEFAULT_TIMEOUT))?,
             None => {
                 let job = match resume {
                     Some(folder) => Ok(Job::Resume { folder, timeout: self.timeout }),
-                    None => self.new_job(settings, catalog),
+                    None => settings.and_then(|settings| self.new_job(settings, catalog)),
                 };
                 Run::start(job, launcher)?.measure(quiet)?
             }

@@ -56,6 +56,8 @@ pub enum Entry {
     #[serde(rename = "left-out")]
     LeftOut(LeftOut),
     Versions(BTreeMap<String, String>),
+    /// What `rccl.conf` or `nccl.conf` sets.
+    VariablesInFiles(BTreeMap<String, String>),
     /// Variables that collbench has set for its own processes, and a sentence that says why.
     Variables {
         set: BTreeMap<String, String>,
@@ -178,6 +180,7 @@ impl RunState {
             }
             Entry::LeftOut(left_out) => self.record.left_out = left_out,
             Entry::Versions(versions) => self.record.versions.extend(versions),
+            Entry::VariablesInFiles(variables) => self.record.variables.extend(variables),
             Entry::Variables { set, note } => {
                 self.record.variables.extend(set.clone());
                 self.record.own_variables.extend(set);

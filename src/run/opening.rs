@@ -85,6 +85,11 @@ pub fn plan(shared: &SharedJournal, mut started: Started) -> Result<(Plan, Worke
         journal.append(Entry::Start { record: Box::new(started.record), settings: Box::new(started.settings) })?;
         journal.append(Entry::End { slot: 0 })?;
     }
+    let in_files = started.workers.vendor.map(gpu::variables_in_files).unwrap_or_default();
+    if !in_files.is_empty() {
+        log::info!("the collective library's own files set {in_files:?}");
+        journal.append(Entry::VariablesInFiles(in_files))?;
+    }
     if let Some(note) = started.reason_for_variables {
         journal.append(Entry::Variables { set: started.workers.variables.clone(), note })?;
     }

@@ -17,7 +17,7 @@ use crate::work::Fault;
 
 pub struct Workers {
     /// `None` on the host backend and in the simulator.
-    vendor: Option<Vendor>,
+    pub vendor: Option<Vendor>,
     /// Rank 0's. The others differ only in their rank.
     config: RankConfig,
     faults: Vec<Fault>,

@@ -55,6 +55,7 @@ fn a_protocol_that_the_user_set_stands() {
         on_double(command, 2, "").exits(1);
         let results = scratch.results("run");
         assert!(results["own_variables"].is_null() && findings(&results, "hang").len() == 1, "{variable}");
+        assert_eq!(results["variables"]["NCCL_PROTO"], "LL", "{variable}");
     }
 }
 

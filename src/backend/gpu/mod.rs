@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use assign::{VisibleGpu, assign};
 pub use protocol::ProtocolFacts;
-pub use variables::{is_secret, is_set_by_user, variables};
+pub use variables::{is_secret, is_set_by_user, variables, variables_in_files};
 
 use super::{Backend, CallState, Failure, Identity, RankConfig};
 

@@ -23,17 +23,27 @@ pub fn is_secret(name: &str) -> bool {
     name.split('_').any(|word| SECRET_WORDS.contains(&word))
 }
 
-/// Whether one of RCCL's or NCCL's variables is set, in the environment or in the library's own files. The environment
-/// overrules those files, so a variable of ours would overrule a user's line there.
-pub fn is_set_by_user(name: &str, vendor: Vendor) -> bool {
+/// What RCCL's or NCCL's own files set, and the environment does not overrule.
+pub fn variables_in_files(vendor: Vendor) -> BTreeMap<String, String> {
     let file = vendor.pick("rccl.conf", "nccl.conf");
     let chosen = std::env::var_os("NCCL_CONF_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
     let own = chosen.or_else(|| Some(std::env::home_dir()?.join(format!(".{file}"))));
-    let files = own.into_iter().chain([PathBuf::from("/etc").join(file)]);
-    // As the library reads it: a line with a space or a byte order mark around the name sets nothing.
-    let start = format!("{name}=");
-    let sets_it = |file: Vec<u8>| file.split(|byte| *byte == b'\n').any(|line| line.starts_with(start.as_bytes()));
-    std::env::var_os(name).is_some() || files.filter_map(|path| std::fs::read(path).ok()).any(sets_it)
+    let mut variables = BTreeMap::new();
+    for bytes in own.into_iter().chain([PathBuf::from("/etc").join(file)]).filter_map(|path| std::fs::read(path).ok()) {
+        // As the library reads them: the first line for a name counts, and nothing around the name is trimmed.
+        for (name, value) in String::from_utf8_lossy(&bytes).lines().filter_map(|line| line.split_once('=')) {
+            if is_recorded(name) && std::env::var_os(name).is_none() {
+                variables.entry(name.to_owned()).or_insert(value.to_owned());
+            }
+        }
+    }
+    variables
+}
+
+/// Whether one of RCCL's or NCCL's variables is set, in the environment or in the library's own files. The environment
+/// overrules those files, so a variable of ours would overrule a user's line there.
+pub fn is_set_by_user(name: &str, vendor: Vendor) -> bool {
+    std::env::var_os(name).is_some() || variables_in_files(vendor).contains_key(name)
 }
 
 #[cfg(test)]
