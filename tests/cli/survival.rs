@@ -123,6 +123,16 @@ fn a_run_killed_at_fifty_random_moments_resumes_whole() {
 }
 
 #[test]
+fn a_slow_path_on_shared_cores_fails_only_a_run_that_is_whole() {
+    let scratch = Scratch::default();
+    scratch.run("p2p --backend sim -g 4 --fault pair:2:0:0.1 --out run").exits(1);
+    for (missing, exit) in [(json!([]), 1), (json!(["the end of the run"]), 3)] {
+        scratch.derive("run", "crowded", |results| (results["crowded"], results["missing"]) = (json!(true), missing));
+        assert_eq!(findings(&scratch.run("report crowded --json").exits(exit).json(), "asymmetry").len(), 1);
+    }
+}
+
+#[test]
 fn a_full_disk_stops_the_run_and_loses_nothing() {
     let scratch = Scratch::default();
     let mut limited = Command::new("sh");

@@ -99,7 +99,13 @@ pub fn further_findings(context: &Context, blamed: &mut Blamed) -> Vec<Finding> 
 fn localise(context: &Context, matrix: &Cells, host_copies: Option<&Cells>) -> Vec<Finding> {
     let (causes, leftover) = cover::causes(context, matrix, host_copies);
     let writer = FindingWriter::new(context, matrix);
-    causes.iter().filter_map(|cause| writer.cause(cause)).chain(writer.lone_pairs(&leftover)).collect()
+    let mut findings =
+        causes.iter().filter_map(|cause| writer.cause(cause)).chain(writer.lone_pairs(&leftover)).collect_vec();
+    // On shared cores it takes every further pass to tell a slow path from the scheduler, and this run may lack some.
+    if context.record.crowded && !context.record.missing.is_empty() {
+        findings.iter_mut().for_each(|finding| finding.severity = finding.severity.min(Severity::Warn));
+    }
+    findings
 }
 
 /// Peers alone would miss this, so it takes the expected values.
