@@ -179,9 +179,10 @@ fn the_shipped_schemas_are_those_of_the_types() {
 #[test]
 #[ignore = "needs Python's jsonschema and PyYAML"]
 fn real_files_match_their_schemas_and_a_typo_does_not() {
+    // A schema describes JSON, in which every key is a string. YAML's can be numbers.
     const VALIDATE: &str = "import json, jsonschema, sys, yaml\n\
         load = json.load if sys.argv[2].endswith('.json') else yaml.safe_load\n\
-        jsonschema.validate(load(open(sys.argv[2])), json.load(open(sys.argv[1])))";
+        jsonschema.validate(json.loads(json.dumps(load(open(sys.argv[2])))), json.load(open(sys.argv[1])))";
     let validate = |schema: &str, file: &Path| {
         Outcome::of(
             Command::new("python3")
