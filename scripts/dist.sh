@@ -56,6 +56,7 @@ pack_binary() {
     local docs=$tree/share/doc/collbench
     mkdir -p "$docs"
     cp -r README.md CHANGELOG.md CONTRIBUTING.md LICENSE-* docs plots jobs acceptance schemas topologies "$docs"
+    install -D -m 644 {,"$docs"/}tests/double/README.md
     print_crate_licences >"$docs/LICENSE-CRATES"
     ln -s bin/collbench share/doc/collbench/jobs "$tree"
     pack "${tree##*/}"

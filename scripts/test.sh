@@ -5,6 +5,7 @@ cd "$(dirname "$0")/.."
 
 # Many tests wait for a deadline, so one more thread than cores keeps the cores busy.
 cargo test --locked -- --test-threads "${RUST_TEST_THREADS:-$(($(nproc) + 1))}"
+cargo test --locked --lib -- --ignored comm::
 
 if unshare --net true 2>/dev/null; then
     cargo test --locked --test cli --test network -- --ignored as_root

@@ -110,6 +110,11 @@ pub fn rank_list(ranks: &[Rank]) -> String {
     itertools::join(runs, ", ")
 }
 
+/// Ranks in a sentence: `rank 5`, or `ranks 0-3, 8`.
+pub fn named_ranks(ranks: &[Rank]) -> String {
+    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, rank_list(ranks))
+}
+
 /// Reads what [`rank_list`] writes.
 pub fn parse_rank_list(text: &str) -> Result<Vec<Rank>, String> {
     let rank = |digits: &str| digits.trim().parse::<Rank>().ok().filter(|rank| *rank < MAX_RANKS);

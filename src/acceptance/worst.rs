@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::record::{Measurement, Path, Record, Status, Suite, Unit};
 use crate::topology::{Graph, Group, Part, PartKind, Tier};
-use crate::units::{Rank, rank_list};
+use crate::units::{Rank, named_ranks};
 use crate::work::{CollectiveOp, DataType};
 
 #[derive(Clone, Copy)]
@@ -23,8 +23,7 @@ impl Worst<'_> {
     pub fn place(&self) -> String {
         let place = match self.measurement.ranks[..] {
             [from, to] if self.measurement.suite.is_directed() => format!("{from} to {to}"),
-            [rank] => format!("rank {rank}"),
-            ref ranks => format!("ranks {}", rank_list(ranks)),
+            ref ranks => named_ranks(ranks),
         };
         let is_warm = self.measurement.first_value().is_some_and(|first| Some(first) != self.measurement.value);
         let place = if is_warm { format!("{place}, warm") } else { place };

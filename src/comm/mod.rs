@@ -19,6 +19,6 @@ mod lifecycle;
 mod point_to_point;
 
 pub use collective::{Communicator, Operands};
-pub use control::replace_control_variable;
+pub use control::set_control_variable;
 pub use lifecycle::{abort, finish, library, start};
 pub use point_to_point::{Requests, Tag, receive, send, try_receive};

@@ -81,12 +81,19 @@ fn runs(lines: &[&str], tool: &Tool) -> Vec<Log> {
 
 /// Whether a line starts as a row of results does: with a size, a count and a type.
 pub fn is_row(line: &str) -> bool {
+    line.split_whitespace().next_tuple().is_some_and(start_a_row)
+}
+
+/// Whether a row starts anywhere in the text, such as after a launcher's prefix.
+pub fn holds_start_of_a_row(text: &str) -> bool {
+    text.split_whitespace().tuple_windows().any(start_a_row)
+}
+
+fn start_a_row((size, count, dtype): (&str, &str, &str)) -> bool {
     let is_number = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit());
-    line.split_whitespace().next_tuple().is_some_and(|(size, count, dtype)| {
-        is_number(size)
-            && is_number(count)
-            && pattern!(r"^(?:u?int\d*|half|b?float\d*|double|char|fp?8\w+)\b").is_match(dtype)
-    })
+    is_number(size)
+        && is_number(count)
+        && pattern!(r"^(?:u?int\d*|half|b?float\d*|double|char|fp?8\w+)\b").is_match(dtype)
 }
 
 fn program(line: &str) -> Option<String> {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::record::{FlowRate, Measurement, MeasurementId, Reach, Status, StepId, Suite};
 use crate::topology::{Graph, Group, Tier};
-use crate::units::{Bytes, Rank, rank_list};
+use crate::units::{Bytes, Rank, named_ranks, rank_list};
 use crate::work::{Collective, Work};
 
 /// What yields one measurement, or one and another for each of its cards.
@@ -192,7 +192,7 @@ impl Step {
             Work::Burn(_) => ", while setting up".to_owned(),
             _ => format!(" at {}", case.bytes()),
         };
-        format!("{}{label} on rank{} {}{what}", self.suite, if ranks.len() > 1 { "s" } else { "" }, rank_list(ranks))
+        format!("{}{label} on {}{what}", self.suite, named_ranks(ranks))
     }
 }
 

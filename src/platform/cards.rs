@@ -7,8 +7,8 @@ use super::host_view::{HostView, links, name, names};
 use crate::record::{Finding, Kind, Severity};
 use crate::stats::usual;
 use crate::thresholds::host::MEMORY_OF_A_WORKLOAD;
-use crate::topology::Part;
 use crate::topology::pci::{Card, Function, PortType, ids};
+use crate::topology::{Part, PlacedGpu};
 use crate::units::Bytes;
 
 /// The BAR that a card gets without resizing. Every compute card has more memory.
@@ -34,14 +34,13 @@ pub fn count(view: &HostView<'_>) -> Outcome {
         advice: FIND_THE_CARD.to_owned(),
         ..Finding::new(Kind::CardCount, severity, summary)
     };
-    let switches = view.gpus.iter().filter_map(|gpu| gpu.switches.last()).unique_by(|part| part.bus_id).collect_vec();
+    let (switches, common) = switches_with_cards(&view.gpus);
     let mut census = switches.iter().map(|part| format!("{} has {}", name(part), part.gpus().len())).collect_vec();
     census.push(format!(
         "Found: {}",
         if found == 0 { "none".into() } else { view.cards().map(|gpu| gpu.bus_id).join(", ") }
     ));
 
-    let common = usual(switches.iter().map(|switch| switch.gpus().len())).unwrap_or(0);
     let short = switches.iter().filter(|switch| switch.gpus().len() < common).collect_vec();
     census.splice(0..0, short.iter().filter_map(|switch| empty_ports(view, switch)));
     match view.expected_gpus {
@@ -62,6 +61,14 @@ pub fn count(view: &HostView<'_>) -> Outcome {
     }));
     findings.extend(without_driver(view));
     Some(findings)
+}
+
+/// The switches that the cards are plugged into, and how many cards most of them hold.
+pub fn switches_with_cards<'a>(gpus: &[PlacedGpu<'a>]) -> (Vec<&'a Part>, usize) {
+    let switches =
+        gpus.iter().filter_map(|gpu| gpu.switches.last().copied()).unique_by(|part| part.bus_id).collect_vec();
+    let common = usual(switches.iter().map(|switch| switch.gpus().len())).unwrap_or(0);
+    (switches, common)
 }
 
 /// The ports of a switch that have nothing below them, in a sentence.

@@ -2,10 +2,9 @@
 
 use itertools::Itertools;
 
-use super::cards::FIND_THE_CARD;
+use super::cards::{FIND_THE_CARD, switches_with_cards};
 use super::host_view::name;
 use crate::record::{CheckName, CheckStatus, Finding, Kind, Record, Severity};
-use crate::stats::usual;
 use crate::topology::{Direction, LinkName, Machine};
 use crate::units::counted;
 
@@ -39,9 +38,7 @@ pub fn lacks_cards(record: &Record, wanted: usize, found: usize) -> bool {
 
 /// The names of the switches that hold fewer cards than most, each with how many fewer.
 fn short_switches(machine: &Machine) -> Vec<(String, usize)> {
-    let gpus = machine.gpus();
-    let switches = gpus.iter().filter_map(|gpu| gpu.switches.last()).unique_by(|part| part.bus_id).collect_vec();
-    let common = usual(switches.iter().map(|switch| switch.gpus().len())).unwrap_or(0);
+    let (switches, common) = switches_with_cards(&machine.gpus());
     let short = switches.into_iter().filter(|switch| switch.gpus().len() < common);
     short.map(|switch| (name(switch), common - switch.gpus().len())).collect()
 }

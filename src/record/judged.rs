@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, Record, Suite, Verdict, Waiver};
-use crate::units::{counted, rank_list};
+use crate::units::{counted, named_ranks};
 
 /// What a figure can be held to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -64,12 +64,13 @@ impl Record {
         if !suites.is_empty() && self.verdict != Verdict::Fail {
             parts.push(format!("not-judged: nothing says how fast {suites} should be"));
         }
-        if !self.excluded.is_empty() {
-            parts.push(format!("only {} of {} ranks were tested", self.devices_in_use(), self.devices.len()));
+        let tested = self.tuning.as_ref().map_or(self.devices_in_use(), |tuning| tuning.ranks.len());
+        if tested < self.devices.len() {
+            parts.push(format!("only {tested} of {} ranks were tested", self.devices.len()));
         }
         if !self.left_out.cards.is_empty() && self.verdict != Verdict::Fail {
             let ranks = self.left_out.cards.iter().map(|card| card.rank).dedup().collect_vec();
-            parts.push(format!("part of the run was without rank {}", rank_list(&ranks)));
+            parts.push(format!("part of the run was without {}", named_ranks(&ranks)));
         }
         if waived > 0 {
             parts.push(format!("{} waived", counted(waived, "finding")));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Device, Finding, Kind, PartNames};
 use crate::topology::{Direction, Host, LinkName, Part, PartKind};
-use crate::units::rank_list;
+use crate::units::named_ranks;
 
 /// A finding about more parts than this does not list their slots in its first sentence.
 const MAX_SLOTS_IN_A_SENTENCE: usize = 8;
@@ -155,7 +155,7 @@ impl PartNames<'_> {
             self.slot_of_part(switch).map(|slot| format!("cabled to slot {slot}")),
             switch.port.map(|port| format!("{} port {port}", if root.is_some() { "root" } else { "switch" })),
             root.and_then(|root| root.socket).map(|socket| format!("socket {socket}")),
-            (!ranks.is_empty()).then(|| format!("ranks {}", rank_list(&ranks))),
+            (!ranks.is_empty()).then(|| named_ranks(&ranks)),
         ];
         facts.into_iter().flatten().join(", ")
     }

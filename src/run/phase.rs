@@ -10,7 +10,7 @@ use super::shared_journal::SharedJournal;
 use super::stall::Stall;
 use crate::folder::InFlight;
 use crate::ranks::{Coordinator, Outcome, Reply, Request, Response, deadlines};
-use crate::units::{Rank, rank_list};
+use crate::units::{Rank, named_ranks};
 
 pub const START_UP: &str = "the start-up";
 
@@ -81,7 +81,7 @@ impl<'a> Phase<'a> {
         let who = match failures.iter().filter(|(_, message)| message == first).map(|(rank, _)| *rank).collect_vec()[..]
         {
             [rank] => self.journal.lock().record().describe(rank),
-            ref ranks => format!("rank {}", rank_list(ranks)),
+            ref ranks => named_ranks(ranks),
         };
         anyhow!("{who}: {first}").into()
     }

@@ -23,7 +23,7 @@ use crate::ranks::{Coordinator, Fate, Reply, Request, RequestGroup, WorkerSetup}
 use crate::record::{Incident, IncidentKind, Operation, Reach, Status, StepKind, Suite, Workaround};
 use crate::retry::{History, Policy, Successes};
 use crate::telemetry::Load;
-use crate::units::{Rank, rank_list};
+use crate::units::{Rank, named_ranks};
 
 /// How often the journal hears from the other hosts' sensors, and of the time that has passed.
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
@@ -282,8 +282,7 @@ impl<'a> Runner<'a> {
             before.cards.iter().map(|card| card.rank).filter(|rank| now.cards.iter().all(|card| card.rank != *rank));
         let back = back.collect_vec();
         if !back.is_empty() {
-            self.progress
-                .say(format_args!("  Taking rank {} back, since it is no longer the likely cause.", rank_list(&back)));
+            self.progress.say(format_args!("  Taking {} back: the failures now point elsewhere.", named_ranks(&back)));
         }
         for kind in now.kinds.iter().filter(|kind| !before.kinds.contains(kind)) {
             self.progress.say(format_args!("  Leaving out the other {kind}: none has worked."));

@@ -7,7 +7,7 @@ use crate::folder::InFlight;
 use crate::os::{self, ProcessState};
 use crate::ranks::{Fate, Launcher, Lost, Outcome, Reply};
 use crate::record::{Incident, IncidentKind, Status};
-use crate::units::{Rank, rank_list};
+use crate::units::{Rank, named_ranks};
 
 /// Requests that got no answer.
 #[derive(Debug, Default)]
@@ -78,12 +78,11 @@ impl Stall {
             (last_call.waits_for_peers, format!("{}{waits}.{sequel}", last_call.name))
         };
         let by_words = self.lost.iter().map(|(rank, lost)| (in_words(lost), *rank)).into_group_map();
-        let line = |((_, words), ranks): ((bool, String), Vec<Rank>)| {
-            format!("Last call of rank {}: {words}", rank_list(&ranks))
-        };
+        let line =
+            |((_, words), ranks): ((bool, String), Vec<Rank>)| format!("Last call of {}: {words}", named_ranks(&ranks));
         let mut evidence = by_words.into_iter().sorted().map(line).collect_vec();
         if !self.silent.is_empty() {
-            evidence.push(format!("No word from rank {}.", rank_list(&self.silent)));
+            evidence.push(format!("No word from {}.", named_ranks(&self.silent)));
         }
         evidence
     }

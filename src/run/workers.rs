@@ -12,7 +12,7 @@ use crate::backend::gpu::Vendor;
 use crate::backend::{Identity, RankConfig};
 use crate::ranks::{Coordinator, Reply, Request, WorkerSetup, deadlines};
 use crate::record::{Incident, IncidentKind, Workaround};
-use crate::units::{Rank, rank_list};
+use crate::units::{Rank, named_ranks};
 use crate::work::Fault;
 
 pub struct Workers {
@@ -99,7 +99,7 @@ impl Workers {
             if ranks.is_empty() {
                 return Ok(());
             }
-            log::info!("replacing the workers of ranks {}", rank_list(&ranks));
+            log::info!("replacing the workers of {}", named_ranks(&ranks));
             let processes = if coordinator.has_one_worker() { &ranks[..1] } else { &ranks };
             let requests = to_each(processes.iter().copied(), &Request::StartWorker(setup.clone()));
             let replies = phase.within(deadlines::END_OF_WORKER).ask_each(coordinator, requests)?;

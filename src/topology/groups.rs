@@ -108,8 +108,7 @@ impl Graph {
     pub fn groups(&self) -> Vec<Group> {
         let structural = self.structural_groups();
         let mut groups = structural.clone();
-        for host in structural.iter().filter(|group| matches!(group.tier, Tier::Machine | Tier::Node)) {
-            let inside = structural.iter().filter(|group| host.contains(group)).collect_vec();
+        for (host, inside) in groups_by_host(&structural) {
             if inside.len() == 1 {
                 groups.extend(blocks_of_a_flat_host(&host.ranks));
                 continue;
@@ -127,10 +126,8 @@ impl Graph {
     pub fn groups_of_size(&self, size: usize) -> Vec<Group> {
         let usual = self.groups().into_iter().filter(|group| group.ranks.len() == size && group.tier != Tier::Block);
         let (structural, usual) = (self.structural_groups(), usual.collect_vec());
-        let hosts = structural.iter().filter(|group| matches!(group.tier, Tier::Machine | Tier::Node));
         let mut blocks = Vec::new();
-        for host in hosts {
-            let inside = structural.iter().filter(|group| host.contains(group)).collect_vec();
+        for (_, inside) in groups_by_host(&structural) {
             blocks.extend(blocks_for_a_missing_size(&inside, size));
         }
         if blocks.is_empty() {
@@ -149,6 +146,12 @@ impl Graph {
             .map(|ranks| Group::new(Tier::Spread, format!("spread {}", ranks.len()), ranks))
             .collect()
     }
+}
+
+/// Each whole host, with the groups inside it, itself included.
+fn groups_by_host(structural: &[Group]) -> impl Iterator<Item = (&Group, Vec<&Group>)> {
+    let hosts = structural.iter().filter(|group| matches!(group.tier, Tier::Machine | Tier::Node));
+    hosts.map(|host| (host, structural.iter().filter(|group| host.contains(group)).collect()))
 }
 
 fn block_sizes(ranks: usize) -> impl Iterator<Item = usize> {

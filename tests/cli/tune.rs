@@ -83,6 +83,7 @@ fn the_default_is_kept_where_nothing_beats_it() {
 fn a_tier_means_its_first_group_and_a_search_does_not_vouch_for_the_machine() {
     let outcome = Scratch::default().run("tune --backend sim --tier switch --exclude 5 --fault narrow:1:1").exits(0);
     assert!(outcome.stdout.contains("for ranks 0-3,") && outcome.stdout.contains(", not-judged: "), "{outcome:?}");
+    assert!(outcome.stdout.contains("only 4 of 16 ranks were tested"), "{outcome:?}");
 }
 
 #[test]

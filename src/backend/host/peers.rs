@@ -364,11 +364,9 @@ impl Backend for Peers {
         }
         let wanted = variables.get(algorithms.variable);
         let number = algorithms.names.iter().position(|name| wanted.is_some_and(|wanted| wanted == name));
-        // The default is what the MPI's own configuration files chose, which need not be its automatic choice.
-        static CONFIGURED: std::sync::OnceLock<i32> = std::sync::OnceLock::new();
-        let Some(number) = number.map(|number| number as i32).or(CONFIGURED.get().copied()) else { return Ok(()) };
-        let before = comm::replace_control_variable(algorithms.control_variable, number).ok_or_else(refusal)?;
-        CONFIGURED.get_or_init(|| before);
+        if !comm::set_control_variable(algorithms.control_variable, number.map(|number| number as i32)) {
+            return Err(refusal());
+        }
         Ok(())
     }
 

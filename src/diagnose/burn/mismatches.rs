@@ -9,7 +9,7 @@ use crate::diagnose::{Context, MAX_EVIDENCE};
 use crate::record::burn::{Burn, Checked, Mismatch};
 use crate::record::{Finding, Kind, Severity};
 use crate::topology::{Direction, Graph, LinkId, NodeKind, PartKind};
-use crate::units::{Rank, counted, duration_in_words, rank_list};
+use crate::units::{Rank, counted, duration_in_words, named_ranks};
 use crate::work::{End, Flow};
 
 const SWAP_THE_CARD: &str = "Do not use this card. Check its power cables and its cooling, and burn it again in another \
@@ -163,6 +163,6 @@ fn of_all_reduces(mismatches: &[&Mismatch]) -> Finding {
     let ranks = mismatches.iter().map(|mismatch| mismatch.rank).sorted().dedup().collect_vec();
     let advice = "Do not use this machine until the cause is found. Follow any other finding of wrong data. Without \
                   one, `collbench pairs --duration 10m` narrows it down to pairs.";
-    let summary = format!("An all-reduce gave rank {} a wrong result.", rank_list(&ranks));
+    let summary = format!("An all-reduce gave {} a wrong result.", named_ranks(&ranks));
     Finding { ranks: if ranks.len() == 1 { ranks } else { Vec::new() }, ..finding(summary, mismatches, advice) }
 }

@@ -14,7 +14,7 @@ use crate::stats::median;
 use crate::thresholds::burn::{LEAST_MEMORY_SHARE, WARM_LOSS};
 use crate::thresholds::gap::{FAILING_LOSS, WARNING_LOSS};
 use crate::topology::{Direction, LinkName};
-use crate::units::{duration_in_words, figure, rank_list};
+use crate::units::{duration_in_words, figure, named_ranks};
 use crate::work::DataType;
 
 /// The findings, and what the copies say of each link.
@@ -100,8 +100,8 @@ fn slower_when_warm(burn: &Burn, earlier: &[Finding]) -> Option<Finding> {
         .filter_map(|card| Some((card.rank, kept(card)?)));
     let (ranks, shares): (Vec<_>, Vec<_>) = cards.filter(|(_, share)| 1.0 - share >= WARM_LOSS).unzip();
     let summary = format!(
-        "When warm, rank {} kept only {:.2}× of the speed at the start of the burn.",
-        rank_list(&ranks),
+        "When warm, {} kept only {:.2}× of the speed at the start of the burn.",
+        named_ranks(&ranks),
         median(shares.iter().copied())?
     );
     Some(Finding {
@@ -123,8 +123,8 @@ fn without_temperatures(record: &Record, burn: &Burn) -> Option<Finding> {
     let ranks =
         burn.cards.iter().filter(|card| card.seconds > 0.0).filter(is_unwatched).map(|card| card.rank).collect_vec();
     let summary = format!(
-        "No temperature could be read of rank {}, so the burn could not have stopped for heat.",
-        rank_list(&ranks)
+        "No temperature could be read of {}, so the burn could not have stopped for heat.",
+        named_ranks(&ranks)
     );
     (!ranks.is_empty()).then(|| Finding {
         advice: "Check that `collbench monitor` shows the cards' sensors. A container needs /sys, or NVIDIA's NVML."
@@ -171,8 +171,8 @@ fn uncovered_memory(burn: &Burn) -> Option<Finding> {
     let is_short = |card: &&CardBurn| card.seconds >= burn.planned_seconds && card.memory_share < LEAST_MEMORY_SHARE;
     let short = burn.cards.iter().filter(|_| burn.sweeps_all_memory).filter(is_short).collect_vec();
     let least = short.iter().map(|card| card.memory_share).reduce(f64::min)?;
-    let ranks = rank_list(&short.iter().map(|card| card.rank).collect_vec());
-    let summary = format!("The patterns covered only {:.0}% of the free memory of rank {ranks}.", 100.0 * least);
+    let ranks = named_ranks(&short.iter().map(|card| card.rank).collect_vec());
+    let summary = format!("The patterns covered only {:.0}% of the free memory of {ranks}.", 100.0 * least);
     Some(Finding {
         advice: "The products and the messages took the rest. Give a smaller --shape or --size.".to_owned(),
         ..Finding::new(Kind::Unchecked, Severity::Warn, summary)

@@ -1,8 +1,7 @@
 //! One line of NCCL's or RCCL's debug log: `HOST:PID:TID [DEVICE] NCCL INFO message`, after any prefix.
 
-use itertools::Itertools;
-
 use crate::import::merge::UNNAMED_HOST;
+use crate::import::nccl_text::holds_start_of_a_row;
 
 pub struct LibraryLine<'a> {
     /// The start of a test's row, where the library wrote into the middle of one.
@@ -59,20 +58,7 @@ fn split_off_host(text: &str) -> (Option<&str>, &str) {
         before
     };
     let (row, host) =
-        if is_start_of_a_row(before) { (Some(before), &text[first_letter..]) } else { (None, &text[start..]) };
+        if holds_start_of_a_row(before) { (Some(before), &text[first_letter..]) } else { (None, &text[start..]) };
     // People replace the name with a mark such as `<host>`.
     (row, if host.is_empty() { UNNAMED_HOST } else { host })
-}
-
-/// A row has a size, a count and a type.
-fn is_start_of_a_row(text: &str) -> bool {
-    let is_number = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit());
-    let is_type = |word: &str| {
-        ["float", "half", "bfloat", "double", "int", "uint", "char", "f8", "fp8"]
-            .iter()
-            .any(|name| word.starts_with(name))
-    };
-    text.split_whitespace()
-        .tuple_windows()
-        .any(|(size, count, dtype)| is_number(size) && is_number(count) && is_type(dtype))
 }

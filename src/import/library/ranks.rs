@@ -8,7 +8,7 @@ use super::{Card, LibraryLog};
 use crate::import::merge::UNNAMED_HOST;
 use crate::record::{Communicator, Device, Edge, LogWarning, Record};
 use crate::topology::{BusId, DeviceId};
-use crate::units::{Rank, rank_list};
+use crate::units::{Rank, named_ranks};
 
 /// What identifies a card within its host.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -158,7 +158,7 @@ impl LibraryLog {
         let rings = rings.filter_map(|ring| ring.iter().map(|rank| ranks.of_rank(*rank)).collect()).collect();
         if !unfinished.is_empty() && !record.is_complete() {
             unfinished.sort_unstable();
-            record.missing.push(format!("the end of the library's start-up on ranks {}", rank_list(&unfinished)));
+            record.missing.push(format!("the end of the library's start-up on {}", named_ranks(&unfinished)));
         }
         let ranks = members.into_iter().sorted().dedup().collect();
         Communicator { ranks, edges, rings, channels: self.channels, choices: self.choices.clone() }

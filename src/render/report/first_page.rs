@@ -10,7 +10,7 @@ use crate::record::{CheckName, CheckStatus, Origin, Record, Suite};
 use crate::render::table::Table;
 use crate::render::{ReportModel, burn};
 use crate::topology::Server;
-use crate::units::{Bytes, counted, rank_list};
+use crate::units::{Bytes, counted, named_ranks};
 
 /// More would push the four blocks off the page.
 const MAX_PARTS: usize = 12;
@@ -75,7 +75,7 @@ fn cards(record: &Record) -> String {
         None => record.devices.len().to_string(),
     };
     if !record.excluded.is_empty() {
-        cards += &format!("; not tested: rank {}", rank_list(&record.excluded));
+        cards += &format!("; not tested: {}", named_ranks(&record.excluded));
     }
     cards
 }
