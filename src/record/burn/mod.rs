@@ -1,192 +1,26 @@
 //! What a burn-in has checked and found so far, in a space that does not grow with its time.
 
+mod check;
+mod tally;
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use check::{Bits, Checked, Difference, Mismatch, Omission};
+pub use tally::{Interval, Products, Tally};
+
 use super::telemetry::Time;
-use super::{Cause, Measurement, Suite, Unit};
+use super::{Measurement, Suite, Unit};
 use crate::stats::median;
 use crate::topology::LinkName;
 use crate::units::{Bytes, Rank};
 use crate::work::{BurnPhase, BurnWork, DataType, Flow, MemoryAmount};
 
-/// Of one check on one card. Later ones are only counted.
-const MAX_MISMATCHES: usize = 8;
 const MAX_POINTS: usize = 128;
 const MAX_STRETCHES: usize = 256;
 const TERA: f64 = 1e12;
-
-/// The data that a check was of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "data", rename_all = "kebab-case")]
-pub enum Checked {
-    Product {
-        dtype: DataType,
-    },
-    /// The memory that the patterns sweep.
-    Memory,
-    /// The operands of a product, or its reference.
-    Matrix,
-    /// The buffer that the card's peers copy from.
-    CopySource,
-    Copy(Flow),
-    AllReduce,
-}
-
-/// The first wrong word in a buffer, and how many there are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Difference {
-    /// In bytes from the start of the data. For a copy, from the start of its source.
-    pub offset: u64,
-    /// The bits of that 64-bit word that were wrong.
-    pub bits: Bits,
-    pub words: u64,
-}
-
-/// A mask. It is stored as hexadecimal text, since many readers of JSON round large integers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bits(pub u64);
-
-impl std::fmt::Display for Bits {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:#018x}", self.0)
-    }
-}
-
-impl std::str::FromStr for Bits {
-    type Err = std::num::ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        u64::from_str_radix(text.trim_start_matches("0x"), 16).map(Self)
-    }
-}
-
-crate::text::stored_as_text!(Bits);
-
-/// A check that failed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Mismatch {
-    /// Since the start of the burn, and in UTC. Both are those of the end of the second in which it was found.
-    pub seconds: f64,
-    pub time: String,
-    /// The rank that made the check.
-    pub rank: Rank,
-    #[serde(flatten)]
-    pub checked: Checked,
-    /// Absent where the data was compared within a tolerance.
-    #[serde(flatten)]
-    pub difference: Option<Difference>,
-    /// What was wrong in that case.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub detail: Option<String>,
-    /// This one, and the later ones of the same check that were not kept.
-    pub count: u64,
-}
-
-impl Mismatch {
-    /// The coordinator fills in its rank and its time.
-    pub fn new(checked: Checked, difference: Difference) -> Self {
-        Self { difference: Some(difference), detail: None, ..Self::in_words(checked, String::new()) }
-    }
-
-    pub fn in_words(checked: Checked, detail: String) -> Self {
-        Self { seconds: 0.0, time: String::new(), rank: 0, checked, difference: None, detail: Some(detail), count: 1 }
-    }
-
-    pub fn add_to(self, kept: &mut Vec<Self>) {
-        let is_alike = |other: &&mut Self| (other.rank, other.checked) == (self.rank, self.checked);
-        match kept.iter_mut().filter(is_alike).nth(MAX_MISMATCHES - 1) {
-            Some(last) => last.count = last.count.saturating_add(self.count),
-            None => kept.push(self),
-        }
-    }
-}
-
-/// A part of the load that a card could not run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Omission {
-    #[serde(flatten)]
-    pub checked: Checked,
-    pub cause: Option<Cause>,
-    pub reason: String,
-}
-
-/// Some products of one type.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Products {
-    pub count: u64,
-    pub operations: f64,
-    /// With their checks.
-    pub seconds: f64,
-}
-
-/// What one card has checked since it was last asked.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Tally {
-    pub products: BTreeMap<DataType, Products>,
-    pub memory_checked: Bytes,
-    /// Not since it was last asked: the memory that was free at the start, and how much of it has been checked once.
-    pub memory_free: Bytes,
-    pub memory_covered: Bytes,
-    pub copied: Vec<(Flow, Bytes)>,
-    pub all_reduces: u64,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub mismatches: Vec<Mismatch>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub omissions: Vec<Omission>,
-}
-
-impl Tally {
-    pub fn add_products(&mut self, dtype: DataType, new: Products) {
-        let all = self.products.entry(dtype).or_default();
-        (all.count, all.operations, all.seconds) =
-            (all.count + new.count, all.operations + new.operations, all.seconds + new.seconds);
-    }
-
-    pub fn add_copy(&mut self, flow: Flow, bytes: Bytes) {
-        match self.copied.iter_mut().find(|(known, _)| *known == flow) {
-            Some((_, all)) => all.0 += bytes.0,
-            None => self.copied.push((flow, bytes)),
-        }
-    }
-
-    /// Keeps the outcome of a check, if it found a difference.
-    pub fn note(&mut self, checked: Checked, difference: Option<Difference>) {
-        if let Some(difference) = difference {
-            Mismatch::new(checked, difference).add_to(&mut self.mismatches);
-        }
-    }
-
-    /// All that it has counted. What is known of the memory stays.
-    pub fn take(&mut self) -> Self {
-        let rest = Self { memory_free: self.memory_free, memory_covered: self.memory_covered, ..Self::default() };
-        std::mem::replace(self, rest)
-    }
-
-    pub fn add(&mut self, later: Self) {
-        later.products.into_iter().for_each(|(dtype, products)| self.add_products(dtype, products));
-        later.copied.into_iter().for_each(|(flow, bytes)| self.add_copy(flow, bytes));
-        later.mismatches.into_iter().for_each(|mismatch| mismatch.add_to(&mut self.mismatches));
-        self.omissions.extend(later.omissions);
-        self.memory_checked.0 += later.memory_checked.0;
-        (self.memory_free, self.memory_covered) = (later.memory_free, later.memory_covered);
-        self.all_reduces += later.all_reduces;
-    }
-}
-
-/// About a second of a burn, as the journal has it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Interval {
-    pub seconds: f64,
-    pub end: Time,
-    pub phase: BurnPhase,
-    /// Throughput counts only under steady load.
-    pub counts_throughput: bool,
-    pub cards: BTreeMap<Rank, Tally>,
-}
 
 /// A card's TFLOP/s in one type, or TOP/s for integers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -399,17 +233,6 @@ impl Burn {
     }
 }
 
-impl Checked {
-    /// Whether the data never left the card that checked it.
-    pub fn is_of_the_card(self) -> bool {
-        !matches!(self, Self::Copy(_) | Self::AllReduce)
-    }
-
-    pub fn flow(self) -> Option<Flow> {
-        if let Self::Copy(flow) = self { Some(flow) } else { None }
-    }
-}
-
 impl CardBurn {
     fn absorb(&mut self, tally: &Tally, interval: &Interval) {
         self.seconds += interval.seconds;
@@ -437,6 +260,7 @@ impl CardBurn {
 
 #[cfg(test)]
 mod tests {
+    use super::check::MAX_MISMATCHES;
     use super::*;
 
     #[test]
