@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{MAX_EVIDENCE, pairs_of, rank_in_all};
 use crate::known_causes;
 use crate::record::{Cause, Finding, Kind, Measurement, Origin, Record, Severity, Status};
-use crate::units::{Rank, counted, rank_list};
+use crate::units::{Rank, counted, named_ranks, rank_list};
 
 pub fn findings(record: &Record) -> Vec<Finding> {
     let with =
@@ -43,7 +43,7 @@ fn failure(record: &Record, failed: &[&Measurement], kind: Kind, what: &str, adv
     let who = match ranks[..] {
         [] => String::new(),
         [rank] => format!(", all with {}", record.describe(rank)),
-        _ => format!(", on ranks {}", rank_list(&ranks)),
+        _ => format!(", on {}", named_ranks(&ranks)),
     };
     let line = |measurement: &&Measurement| {
         let at = match &measurement.gemm {

@@ -87,11 +87,11 @@ impl<'a> PairSpeeds<'a> {
     }
 }
 
-/// The pairs that cross a blamed link, each with the median speed of that link's pairs, since a single pair's noise could make the wrong
-/// link look slowest. A pair that crosses several belongs to the slowest.
+/// The pairs that cross a blamed link, each with the median speed of that link's pairs, since a single pair's
+/// noise could make the wrong link look slowest. A pair that crosses several belongs to the slowest.
 fn pool_by_link(record: &Record, graph: &Graph, slow: &HashMap<[Rank; 2], f64>) -> HashMap<[Rank; 2], f64> {
     let (mut by_link, mut pooled) = (Vec::new(), HashMap::new());
-    for finding in record.findings.iter().filter(|finding| finding.is_alarm()) {
+    for finding in record.findings.iter().filter(|finding| finding.is_alarm() && !finding.links.is_empty()) {
         let is_blamed = |link| finding.links.iter().any(|blamed| blamed.is_same_link_as(&graph.name(link)));
         let crossing = slow.keys().copied().filter(|&[a, b]| graph.route(a, b).into_iter().any(is_blamed));
         by_link.push(crossing.collect_vec());

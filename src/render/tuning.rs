@@ -10,7 +10,7 @@ use crate::record::tuning::{Kept, LARGEST_SMALL_MESSAGE, Messages, Stage, Tuning
 use crate::record::{Record, Status};
 use crate::stats::median;
 use crate::text::{shell_word, visible};
-use crate::units::{Bytes, figure, rank_list};
+use crate::units::{Bytes, figure, named_ranks};
 use crate::work::Variables;
 
 /// The file that holds a setting. One for small or large messages exists only where it differs from that for all.
@@ -21,7 +21,7 @@ fn file_name(tuning: &Tuning, kept: &Kept) -> String {
 
 /// What was kept, and then every setting that was tried.
 pub fn tables(tuning: &Tuning) -> [Table; 2] {
-    let title = format!("The best settings for ranks {}, and their speed over the default", rank_list(&tuning.ranks));
+    let title = format!("The best settings for {}, and their speed over the default", named_ranks(&tuning.ranks));
     let mut best = Table::new("tuned", title, &["for messages", "small", "large", "file", "setting"]);
     for kept in &tuning.kept {
         let [small, large] = [kept.small_speedup, kept.large_speedup].map(|speedup| format!("{speedup:.2}×"));
@@ -73,7 +73,7 @@ pub fn picture(record: &Record, tuning: &Tuning) -> Result<Option<Picture>> {
         ));
     }
     let series = ["default".to_owned()].into_iter().chain(gains.iter().map(|kept| file_name(tuning, kept))).collect();
-    let method = format!("ranks {} · timed afresh, in turns · longer is faster", rank_list(&tuning.ranks));
+    let method = format!("{} · timed afresh, in turns · longer is faster", named_ranks(&tuning.ranks));
     let mut caption = Caption::of(record, "All-reduce speed before and after tuning", method);
     caption
         .lines
@@ -97,9 +97,9 @@ fn variables_file(record: &Record, tuning: &Tuning, kept: &Kept) -> String {
     let mut remarks = vec![
         format!("By collbench {} on {}, {}{}", record.collbench, record.machine_name(), record.started, record.mark()),
         format!(
-            "For {}, on ranks {}. Tune again after any update.",
+            "For {}, on {}. Tune again after any update.",
             library.as_deref().unwrap_or("a simulated library"),
-            rank_list(&tuning.ranks)
+            named_ranks(&tuning.ranks)
         ),
     ];
     remarks.push(match kept.variables.is_empty() {
